@@ -1,0 +1,25 @@
+# Each folder adds its own files to these lists in its build.am.
+ACLOCAL_AMFLAGS = -I m4
+AM_CPPFLAGS = -I$(srcdir) $(HWLOC_CFLAGS)
+AM_CXXFLAGS = -std=c++20 -pthread -fvisibility=hidden -fvisibility-inlines-hidden -fno-plt \
+    -Wall -Wextra -Wshadow -Wno-missing-field-initializers $(WERROR)
+
+bin_PROGRAMS =
+check_PROGRAMS =
+EXTRA_PROGRAMS =
+TESTS =
+CLEANFILES = $(EXTRA_PROGRAMS)
+EXTRA_DIST = LICENSE
+
+# Everything that needs no Open MPI.
+noinst_LTLIBRARIES = libgodwit.la
+libgodwit_la_SOURCES =
+libgodwit_la_LIBADD = $(HWLOC_LIBS)
+
+# Nothing refers to a transport, which registers itself, so programs take the whole archive.
+LINK_ALL_OF_GODWIT = -Wl,--whole-archive,.libs/libgodwit.a,--no-whole-archive
+
+include base/build.am
+include transports/build.am
+
+include tests/unit/build.am

@@ -1,0 +1,34 @@
+AC_PREREQ([2.69])
+AC_INIT([Godwit], [0.1.0], [], [godwit])
+AC_CONFIG_SRCDIR([transports/transport.hpp])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIRS([m4])
+AM_INIT_AUTOMAKE([1.16 foreign subdir-objects tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+m4_ifndef([AX_CHECK_COMPILE_FLAG], [m4_fatal([install the package autoconf-archive])])
+m4_ifndef([PKG_CHECK_MODULES], [m4_fatal([install the package pkg-config])])
+m4_ifndef([LT_INIT], [m4_fatal([install the package libtool])])
+
+: "${CXXFLAGS=-O2 -g}"
+AC_PROG_CXX
+AC_LANG([C++])
+AX_CHECK_COMPILE_FLAG([-std=c++20], [],
+    [AC_MSG_ERROR([no C++20 compiler found; install the package g++ (12 or later)])])
+AM_PROG_AR
+LT_INIT([disable-static pic-only])
+PKG_PROG_PKG_CONFIG
+AS_IF([test -z "$PKG_CONFIG"], [AC_MSG_ERROR([install the package pkg-config])])
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
+AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR], [-Werror])])
+
+GODWIT_CHECK_OMPI
+PKG_CHECK_MODULES([HWLOC], [hwloc >= 2], [],
+    [AC_MSG_ERROR([hwloc 2 not found; install the package libhwloc-dev])])
+PKG_CHECK_MODULES([GTEST], [gtest_main gmock], [have_gtest=yes], [have_gtest=no
+    AC_MSG_WARN([make check needs the packages libgtest-dev and libgmock-dev])])
+AM_CONDITIONAL([HAVE_GTEST], [test "$have_gtest" = yes])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT

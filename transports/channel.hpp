@@ -1,0 +1,102 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "base/bytes.hpp"
+#include "transports/capabilities.hpp"
+#include "transports/memory.hpp"
+
+namespace godwit {
+
+// Travels with every packet and means nothing to the transport.
+struct Label {
+    std::uint32_t word = 0;
+    std::uint8_t kind = 0;
+};
+
+// Where a transport hands over the packets of one peer, in order and exactly once.
+class Inbox {
+public:
+    // Called only from Transport::poll, and never calls back into a transport. `payload` is valid
+    // for the call and need not be aligned. False asks poll to return soon because a caller is
+    // waiting; the packet is consumed either way.
+    virtual bool deliver(Label label, Bytes payload) = 0;
+
+protected:
+    ~Inbox() = default;
+};
+
+// The gets and puts in flight for one owner. It outlives them, or else the transport is never
+// polled again.
+struct Completion {
+    std::uint32_t pending = 0;
+};
+
+enum class RmaResult : std::uint8_t {
+    started,  // done already, or counted in the Completion until a later poll
+    busy,     // nothing happened; try again after a poll
+    denied,   // this memory cannot be moved so; Capabilities::rma_obstacle says why
+};
+
+struct Rma {
+    MutableBytes local;
+    Region* region = nullptr;  // covers `local` when the memory mode has local keys
+    RemoteMemory remote;
+};
+
+// Words that both ends of a channel can change atomically. One end's `own` is the other's `peers`.
+struct SharedWords {
+    std::span<std::atomic<std::uint64_t>> own;
+    std::span<std::atomic<std::uint64_t>> peers;
+};
+
+// A reliable, ordered path to one peer. The peer may answer over another transport.
+//
+// "Busy" has no side effect that the peer's Inbox can see, and ends once both sides poll, whatever
+// third parties do. A packet that was accepted arrives without another call on the sending side,
+// unless the network loses it.
+class Channel : Pinned {
+public:
+    virtual ~Channel() = default;
+
+    // These can be narrower than the transport's, and can lose get and put after a denial.
+    const Capabilities& capabilities() const { return capabilities_; }
+    // The devices in use and why, for pml_godwit_report.
+    virtual std::string describe() const { return {}; }
+
+    // Room for one packet of `least` to `most` bytes, where 0 < least <= min_packet; empty if busy.
+    // Commit sends it, with the length used (which may be 0). Any other call on this transport
+    // in between gives the room back.
+    virtual MutableBytes reserve(std::size_t least, std::size_t most) = 0;
+    virtual void commit(Label label, std::size_t length) = 0;
+
+    // Sends a whole packet of up to max_packet bytes; false if busy. Packets above min_packet may
+    // stay busy while shorter ones pass.
+    virtual bool send(Label label, Bytes payload);
+
+    // Sends `prefix` (under min_packet bytes) and as much of `payload` as suits the transport, at
+    // least one byte of it if there is any. Gives that count, or nothing if busy. `payload` is the
+    // rest of a message of `message_bytes`.
+    virtual std::optional<std::size_t> send_part(Label label, Bytes prefix, Bytes payload,
+                                                 std::size_t message_bytes);
+
+    // Between these, packets, gets and puts may be held back to share one doorbell.
+    virtual void begin_batch() {}
+    virtual void end_batch() {}
+
+    // From 1 to max_rma bytes. A finished put is visible to the peer before any later packet.
+    virtual RmaResult get(const Rma& /*rma*/, Completion& /*done*/) { return RmaResult::denied; }
+    virtual RmaResult put(const Rma& /*rma*/, Completion& /*done*/) { return RmaResult::denied; }
+
+    virtual SharedWords shared_words() { return {}; }
+
+protected:
+    explicit Channel(Capabilities capabilities) : capabilities_(std::move(capabilities)) {}
+
+    Capabilities capabilities_;
+};
+
+}  // namespace godwit

@@ -23,3 +23,4 @@ include base/build.am
 include transports/build.am
 
 include tests/unit/build.am
+include tests/support/mlx5_model/build.am

@@ -1,0 +1,58 @@
+// What a process on the model says to the adapter, which is a process of its own.
+#pragma once
+
+#include <rdma/ib_user_verbs.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace godwit::mlx5_model {
+
+inline constexpr const char* socket_name = "/adapter";  // under SYSFS_PATH
+
+// One shared file holds a context's doorbell pages: the common ones, then those of thread domains.
+inline constexpr std::size_t common_pages = 128;
+inline constexpr std::size_t private_pages = 128;
+
+// Precedes each uverbs command on the socket. The answer is an errno value.
+struct Envelope {
+    int device = 0;
+    int rank = -1;  // in the MPI job, if any
+    int doorbell_fd = -1;
+    int event_fd = -1;  // a new pipe, for a command that hands out a descriptor
+};
+
+inline constexpr std::uint32_t close_command = 0x7000;
+inline constexpr std::uint32_t control_command = 0x7001;
+
+// Totals over all processes.
+struct Statistics {
+    std::uint64_t contexts = 0;
+    std::uint64_t objects = 0;  // protection domains, registrations and queues ever created
+    std::uint64_t requests = 0;
+    std::uint64_t doorbells = 0;  // a lower bound: a register holds only the last two
+    std::uint64_t blueflame = 0;  // doorbells whose copy of the request was checked
+    std::uint64_t send_completions = 0;
+    std::uint64_t receive_completions = 0;
+    std::uint64_t receiver_not_ready = 0;
+};
+
+struct Control {
+    ib_uverbs_cmd_hdr header{control_command, 0, 0};
+    Statistics* answer = nullptr;
+    std::array<char, 240> options{};
+};
+
+// For tests, through ibv_context::cmd_fd. Sets the model's options to those of its command line
+// plus `options`, and lets it finish all work that is due. Gives zeros on a real adapter.
+inline Statistics control(int command_fd, std::string_view options = {}) {
+    Statistics statistics;
+    Control request{.answer = &statistics};
+    options.copy(request.options.data(), request.options.size() - 1);
+    return ::write(command_fd, &request, sizeof request) > 0 ? statistics : Statistics{};
+}
+
+}  // namespace godwit::mlx5_model

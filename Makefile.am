@@ -22,5 +22,6 @@ LINK_ALL_OF_GODWIT = -Wl,--whole-archive,.libs/libgodwit.a,--no-whole-archive
 include base/build.am
 include transports/build.am
 
+include contrib/build.am
 include tests/unit/build.am
 include tests/support/mlx5_model/build.am

@@ -1,0 +1,44 @@
+# shellcheck shell=bash
+# Brings a Debian machine and a checkout to the point where make can run. The working directory
+# must be the source root.
+
+# shellcheck source=contrib/common.sh
+. contrib/common.sh
+
+build_packages=(autoconf autoconf-archive automake g++ libhwloc-dev libibverbs-dev libopenmpi-dev libtool make
+    openmpi-bin pkg-config)
+
+as_root() {
+    if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+# Asks for root only when something is missing.
+install_packages() {
+    local package missing=()
+    command -v dpkg-query >/dev/null || { echo "Not a Debian system; assuming that it has: $*" >&2 && return; }
+    for package; do
+        [[ $(dpkg-query -Wf '${db:Status-Status}\n' "$package" 2>/dev/null) =~ (^|$'\n')installed ]] || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    ((EUID == 0)) || command -v sudo >/dev/null || die "as root, run: apt-get install ${missing[*]}"
+    echo "Installing ${missing[*]}"
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -y -o DPkg::Lock::Timeout=300)
+    as_root "${apt[@]}" update || echo "apt-get update failed; trying the package lists as they are" >&2
+    as_root "${apt[@]}" install --no-install-recommends "${missing[@]}" >/dev/null ||
+        die "cannot install ${missing[*]}"
+}
+
+# configure_build DIR [CONFIGURE_ARGUMENT]...
+# A folder that is already configured keeps its options.
+configure_build() {
+    local directory=$1 source_root=$PWD
+    shift
+    [[ ! -e config.status ]] || die "the source tree is configured in place; run make distclean first"
+    [[ -x configure && -e Makefile.in ]] || autoreconf -i
+    [[ ! -e $directory/Makefile ]] || return 0
+    mkdir -p "$directory"
+    (cd "$directory" && "$(realpath --relative-to=. "$source_root")/configure" -q "$@")
+}
+
+# make_in DIR TARGET...
+make_in() { make -s --no-print-directory -j"${JOBS:-$(nproc)}" -C "$@"; }

@@ -1,0 +1,70 @@
+# shellcheck shell=bash
+# What a script in tests/suites/ starts with. contrib/run-tests sets BUILD and RESULTS.
+
+set -euo pipefail
+# shellcheck source=contrib/setup.sh
+. contrib/setup.sh
+[[ -n ${BUILD:-} && -n ${RESULTS:-} ]] || die "run this suite with: contrib/run-tests ${0##*/}"
+
+SCRATCH=$(mktemp -d)
+trap 'rm -rf "$SCRATCH"' EXIT
+
+build() { make_in "$BUILD" "$@"; }
+
+# Every later mpirun runs on the component in $BUILD.
+use_godwit() {
+    build mca_pml_godwit.la
+    OMPI_MCA_mca_base_component_path=$(component_path "$BUILD/.libs")
+    export OMPI_MCA_pml=godwit OMPI_MCA_mca_base_component_path
+}
+
+# Sets `command_status` and `command_log`. The command runs in a subshell that stops at its first
+# error, which `if` and `||` would prevent.
+run_logged() {
+    command_log=$(mktemp -p "$SCRATCH")
+    set +e
+    (
+        set -e
+        "$@"
+    ) >"$command_log" 2>&1 </dev/null
+    command_status=$?
+    set -e
+}
+
+# record NAME PASSED FAILED SKIPPED [NOTE]
+record() {
+    echo "$2 $3 $4" >>"$RESULTS"
+    if (($3)); then
+        echo "FAIL $1${5:-}"
+        grep -avE '^(\[ +(RUN|OK) +\]|\[-+\]|ok |$)' "$command_log" | tail -n 100 | sed 's/^/     /' || true
+    elif (($2)); then
+        echo "ok   $1${5:-}"
+    else
+        echo "skip $1${5:-}"
+    fi
+}
+
+# check NAME COMMAND...: one test, which passes if the command succeeds.
+check() {
+    run_logged "${@:2}"
+    record "$1" $((command_status == 0)) $((command_status != 0)) 0
+}
+
+# skip NAME REASON
+skip() { record "$1" 0 0 1 ": $2"; }
+
+# tally NAME COMMAND...: many tests, counted from GoogleTest's summaries or, where the command prints
+# any, from lines of "N passed, N failed[, N skipped]".
+tally() {
+    local passed failed skipped
+    run_logged "${@:2}"
+    read -r passed failed skipped < <(awk '
+        /^[0-9]+ passed, [0-9]+ failed/ { own = 1; passed += $1; failed += $3; skipped += $5 }
+        /^\[  (PASSED|FAILED|SKIPPED) +\] [0-9]+ test/ { gtest[$2] += $4 }
+        END {
+            if (own) print passed, failed, skipped
+            else print gtest["PASSED"] + 0, gtest["FAILED"] + 0, gtest["SKIPPED"] + 0
+        }' "$command_log")
+    ((failed || (command_status == 0 && passed + skipped))) || failed=1
+    record "$1" "$passed" "$failed" "$skipped" " ($passed passed, $failed failed, $skipped skipped)"
+}

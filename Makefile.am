@@ -25,3 +25,4 @@ include transports/build.am
 include contrib/build.am
 include tests/unit/build.am
 include tests/support/mlx5_model/build.am
+include tests/mpi/build.am

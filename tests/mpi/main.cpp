@@ -205,7 +205,7 @@ int run_cases() {
     listeners.Release(&referee);
     finalize_with_sends_in_flight();
     if (job.rank == 0) {
-        std::cout << "cases: " << referee.passed << " passed, " << referee.failed << " failed, "
+        std::cout << referee.passed << " passed, " << referee.failed << " failed, "
                   << referee.skipped << " skipped\n";
     }
     return all_passed && referee.passed > 0 && referee.failed == 0 ? 0 : 1;

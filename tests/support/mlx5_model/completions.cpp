@@ -71,8 +71,8 @@ bool write_completions(Fabric& fabric, QueuePair& qp, Clock::time_point due_by) 
 
 void hear_arming(Context& context) {
     // All queues share this register, so their records tell which were armed.
-    const std::atomic_ref doorbell(
-        *reinterpret_cast<std::uint64_t*>(context.doorbell_pages.get() + MLX5_CQ_DOORBELL));
+    const std::atomic_ref doorbell(*reinterpret_cast<std::uint64_t*>(
+        context.doorbell_pages.get() + page_offset(MLX5_IB_MMAP_REGULAR_PAGE) + MLX5_CQ_DOORBELL));
     if (doorbell == 0) return;
     doorbell.exchange(0);
     for (const auto& [handle, cq] : context.completion_queues) {

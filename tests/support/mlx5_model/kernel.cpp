@@ -1,6 +1,4 @@
 // The kernel driver: the write() form of the uverbs ABI, where driver data follows each core part.
-#include <rdma/mlx5-abi.h>
-
 #include <algorithm>
 #include <bit>
 #include <iostream>
@@ -32,9 +30,10 @@ T destroy(Table<T>& table, std::uint32_t handle) {
 }
 
 constexpr std::size_t registers_per_page = 4;
+constexpr std::size_t usable_pages = 128;  // of each kind
 
-std::size_t register_offset(const Context& context, std::size_t index) {
-    constexpr std::size_t first = 0x800;
+std::size_t register_offset(const Context& context, mlx5_ib_mmap_cmd kind, std::size_t index) {
+    const std::size_t first = page_offset(kind) + 0x800;
     const std::size_t stride = context.blueflame ? 2 * half_register_bytes : 0;
     return index / registers_per_page * getpagesize() + first + index % registers_per_page * stride;
 }
@@ -85,6 +84,7 @@ private:
     void query_queue_pair();
     void destroy_queue_pair();
     void control();
+    void call_firmware();
 
     Fabric& fabric_;
     const Options& options_;
@@ -95,11 +95,11 @@ private:
 
 void Command::get_context() {
     next<ib_uverbs_get_context>();
-    require((next<mlx5_ib_alloc_ucontext_req_v2>().flags & MLX5_IB_ALLOC_UCTX_DEVX) == 0,
-            EOPNOTSUPP);
-    const std::size_t bytes = (common_pages + private_pages) * getpagesize();
+    context_.devx = (next<mlx5_ib_alloc_ucontext_req_v2>().flags & MLX5_IB_ALLOC_UCTX_DEVX) != 0;
+    require(!context_.devx || options_.no_devx == 0, EOPNOTSUPP);
+    const std::size_t bytes = device_pages * getpagesize();
     void* pages = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED,
-                         context_.share(context_.origin.doorbell_fd).get(), 0);
+                         context_.share(context_.origin.device_fd).get(), 0);
     require(pages != MAP_FAILED, ENOMEM);
     context_.doorbell_pages = Mapping(static_cast<std::byte*>(pages), Unmap{bytes});
     context_.async_events = {context_.share(context_.origin.event_fd),
@@ -111,8 +111,7 @@ void Command::get_context() {
     driver.response_length = sizeof driver;
     driver.qp_tab_size = 1 << 18;
     driver.bf_reg_size = context_.blueflame ? 2 * half_register_bytes : 0;
-    driver.tot_bfregs = 2 * common_pages;
-    driver.num_dyn_bfregs = 2 * private_pages;
+    driver.tot_bfregs = driver.num_dyn_bfregs = 2 * usable_pages;
     driver.log_uar_size = std::countr_zero(static_cast<unsigned>(getpagesize()));
     driver.num_uars_per_page = driver.num_ports = driver.cqe_version = 1;
     driver.cache_line_size = cache_line;
@@ -200,8 +199,9 @@ void Command::create_shared_queue() {
 // BlueFlame buffer.
 std::size_t Command::free_register() const {
     std::size_t index = 1;
-    while (context_.registers.contains(register_offset(context_, index))) ++index;
-    require(index < common_pages * registers_per_page, ENOMEM);
+    while (context_.registers.contains(register_offset(context_, MLX5_IB_MMAP_REGULAR_PAGE, index)))
+        ++index;
+    require(index < usable_pages * registers_per_page, ENOMEM);
     return index;
 }
 
@@ -231,7 +231,6 @@ void Command::create_queue_pair() {
     qp.ring = driver.buf_addr + (Address{driver.rq_wqe_count} << driver.rq_wqe_shift);
     qp.record = driver.db_addr;
     qp.blocks = driver.sq_wqe_count;
-    qp.max_inline = options_.no_inline != 0 ? 0 : in.max_inline_data;
     qp.scatters = (driver.flags & MLX5_QP_FLAG_SCATTER_CQE) != 0 && qp.kind != Kind::ud;
     qp.direct = (driver.flags & MLX5_QP_FLAG_BFREG_INDEX) != 0;
     qp.dc_key = driver.access_key;
@@ -242,14 +241,14 @@ void Command::create_queue_pair() {
     created->number = number;
     fabric_.queue_pairs[number] = created;
     if (qp.blocks != 0) {
-        const std::size_t first = qp.direct ? common_pages * registers_per_page : 0;
-        context_.registers[register_offset(context_, first + index)].users.push_back(created.get());
+        const auto kind = qp.direct ? MLX5_IB_MMAP_ALLOC_WC : MLX5_IB_MMAP_REGULAR_PAGE;
+        context_.registers[register_offset(context_, kind, index)].users.push_back(created.get());
     }
     // A DC target learns its number only when it becomes ready.
-    answer(
-        ib_uverbs_create_qp_resp{number, qp.kind == Kind::dct ? 0 : number, in.max_send_wr,
-                                 in.max_recv_wr, in.max_send_sge, in.max_recv_sge, qp.max_inline},
-        mlx5_ib_create_qp_resp{index});
+    answer(ib_uverbs_create_qp_resp{number, qp.kind == Kind::dct ? 0 : number, in.max_send_wr,
+                                    in.max_recv_wr, in.max_send_sge, in.max_recv_sge,
+                                    options_.no_inline != 0 ? 0 : in.max_inline_data},
+           mlx5_ib_create_qp_resp{index});
 }
 
 void Command::modify_extended() {
@@ -292,6 +291,24 @@ void Command::control() {
     answer(fabric_.statistics);
 }
 
+// Only QUERY_HCA_CAP for the general capabilities. Bits count from the top of the first byte.
+void Command::call_firmware() {
+    constexpr std::uint64_t query_general = 0x0100'0000'0000'0001;
+    constexpr std::size_t header_bits = 128;
+    constexpr std::size_t dct_bit = 0x21a;
+    constexpr std::size_t dma_mmo_qp_bit = 0x748;
+
+    std::uint64_t request = 0;
+    context_.read(next<Address>(), std::as_writable_bytes(std::span(&request, 1)));
+    require(context_.devx && be64toh(request) == query_general);
+    answer_ = next<Piece>();
+    std::array<std::uint8_t, 512> bytes{};
+    const auto set = [&](std::size_t bit) { bytes.at((header_bits + bit) / 8) |= 0x80 >> bit % 8; };
+    if (options_.no_dc == 0) set(dct_bit);
+    if (options_.dma_engine != 0) set(dma_mmo_qp_bit);
+    answer(bytes);
+}
+
 void Command::run() {
     const auto header = next<ib_uverbs_cmd_hdr>();
     if (header.out_words != 0) {
@@ -310,6 +327,7 @@ void Command::run() {
         case IB_USER_VERBS_CMD_DESTROY_QP: return destroy_queue_pair();
         case IB_USER_VERBS_CMD_FLAG_EXTENDED | IB_USER_VERBS_EX_CMD_MODIFY_QP:
             return modify_extended();
+        case FirmwareCall::command: return call_firmware();
         case control_command: return control();
         case close_command: context_.gone = true; return;
         case IB_USER_VERBS_CMD_ALLOC_PD: return answer(create(context_.domains, {}));

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <infiniband/mlx5dv.h>
+#include <rdma/mlx5-abi.h>
 
 #include <array>
 #include <chrono>
@@ -31,6 +32,10 @@ inline constexpr std::size_t max_message_bytes = 1024 * MiB;
 
 // A work request, copied out of its ring.
 using RequestBytes = std::array<std::byte, max_request_bytes>;
+
+inline std::size_t page_offset(mlx5_ib_mmap_cmd kind) {
+    return kind * pages_of_a_kind * getpagesize();
+}
 
 struct Context;
 
@@ -122,7 +127,6 @@ struct QueuePair {
     Address ring = 0;
     Address record = 0;
     std::uint32_t blocks = 0;
-    std::uint32_t max_inline = 0;
     bool scatters = false;  // short packets may arrive inside their completion
     bool direct = false;    // in a thread domain
     std::uint64_t dc_key = 0;
@@ -177,6 +181,7 @@ struct Context : Pinned {
     Envelope origin;
     bool gone = false;
     bool blueflame = true;
+    bool devx = false;
     EventPipe async_events;
     Mapping doorbell_pages;
 

@@ -27,6 +27,8 @@ constexpr auto all_options = std::to_array<Option>({
     {"--roce", &Options::roce, "RoCE v2 ports in place of InfiniBand"},
     {"--rings=N", &Options::rings, "allow only N requests in a queue", 4, 32768},
     {"--no-dc", &Options::no_dc, "an adapter without DC"},
+    {"--no-devx", &Options::no_devx, "refuse direct questions to the firmware"},
+    {"--dma-engine", &Options::dma_engine, "claim a DMA copy engine"},
     {"--no-inline", &Options::no_inline, "grant no inline data"},
     {"--no-blueflame", &Options::no_blueflame, "doorbells only"},
     {"--late=US", &Options::late, "read buffers and complete up to US microseconds late", 0,

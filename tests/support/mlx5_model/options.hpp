@@ -14,6 +14,8 @@ struct Options {
     std::uint64_t roce = 0;
     std::uint64_t rings = 32768;
     std::uint64_t no_dc = 0;
+    std::uint64_t no_devx = 0;
+    std::uint64_t dma_engine = 0;
     std::uint64_t no_inline = 0;
     std::uint64_t no_blueflame = 0;
     std::uint64_t late = 0;

@@ -1,12 +1,14 @@
 // Preloaded into each process on the model: routes libibverbs' system calls to the adapter.
-// /dev/null plays the device node. Its ioctl fails, so the library sends commands through write.
+// Nearly every ioctl on the device fails, so the library sends its commands through write.
 #undef _FORTIFY_SOURCE  // its inline wrappers clash with the definitions below
 
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <infiniband/verbs.h>
 #include <linux/netlink.h>
-#include <rdma/mlx5-abi.h>
+#include <rdma/mlx5_user_ioctl_cmds.h>
+#include <rdma/rdma_user_ioctl_cmds.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -17,6 +19,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>
+#include <span>
 
 #include "tests/support/mlx5_model/protocol.hpp"
 
@@ -51,6 +54,7 @@ int device_at(const char* path) {
     return std::string_view(path).starts_with(prefix) ? number_in(path + prefix.size()) : -1;
 }
 
+// The library checks that the node is a character device with the number given in sysfs.
 const char* redirect(const char* path) { return device_at(path) >= 0 ? "/dev/null" : path; }
 
 int fail_with(int code) {
@@ -61,29 +65,29 @@ int fail_with(int code) {
 void disconnect(Connection& connection) {
     connection.owner = 0;
     close(connection.socket);
-    close(connection.envelope.doorbell_fd);
 }
 
-bool connect_to_adapter(Connection& connection, int device) {
+int open_device(int device) {
     const char* root = secure_getenv("SYSFS_PATH");
     const char* rank = secure_getenv("PMIX_RANK");
     sockaddr_un address{.sun_family = AF_UNIX};
     const int length = std::snprintf(address.sun_path, sizeof address.sun_path, "%s%s",
                                      root != nullptr ? root : "", socket_name);
-    connection.socket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-    connection.envelope = {device, rank != nullptr ? number_in(rank) : -1,
-                           memfd_create("doorbells", MFD_CLOEXEC)};
-    const bool connected =
-        length > 0 &&
-        ftruncate(connection.envelope.doorbell_fd,
-                  static_cast<off_t>(common_pages + private_pages) * getpagesize()) == 0 &&
-        connect(connection.socket, reinterpret_cast<sockaddr*>(&address), sizeof address) == 0;
-    if (connected) {
-        connection.owner = getpid();
-    } else {
+    const int fd = memfd_create("uverbs", MFD_CLOEXEC);
+    if (fd >= 0 && fd < std::ssize(connections)) {
+        Connection& connection = connections[fd];
+        connection.socket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+        connection.envelope = {device, rank != nullptr ? number_in(rank) : -1, fd};
+        if (length > 0 && ftruncate(fd, off_t{device_pages} * getpagesize()) == 0 &&
+            connect(connection.socket, reinterpret_cast<sockaddr*>(&address), sizeof address) ==
+                0) {
+            connection.owner = getpid();
+            return fd;
+        }
         disconnect(connection);
     }
-    return connected;
+    close(fd);
+    return fail_with(ENODEV);
 }
 
 int ask(Connection& connection, const void* command, std::size_t size, int event_fd = -1) {
@@ -135,6 +139,10 @@ int stat(const char* path, struct ::stat* status) noexcept {
     return NEXT(stat)(redirect(path), status);
 }
 
+int fstat(int fd, struct ::stat* status) noexcept {
+    return connection_of(fd) != nullptr ? stat("/dev/null", status) : NEXT(fstat)(fd, status);
+}
+
 int access(const char* path, int mode) noexcept { return NEXT(access)(redirect(path), mode); }
 
 int open(const char* path, int flags, ...) {
@@ -145,13 +153,7 @@ int open(const char* path, int flags, ...) {
         mode = va_arg(arguments, mode_t);
         va_end(arguments);
     }
-    const int fd = NEXT(open)(redirect(path), flags, mode);
-    if (fd < 0 || device_at(path) < 0) return fd;
-    if (fd < std::ssize(connections) && connect_to_adapter(connections[fd], device_at(path))) {
-        return fd;
-    }
-    close(fd);
-    return fail_with(ENODEV);
+    return device_at(path) >= 0 ? open_device(device_at(path)) : NEXT(open)(path, flags, mode);
 }
 
 int close(int fd) {
@@ -177,15 +179,27 @@ ssize_t write(int fd, const void* data, std::size_t size) {
     return code != 0 ? fail_with(code) : static_cast<ssize_t>(size);
 }
 
-void* mmap(void* at, std::size_t size, int protection, int flags, int fd, off_t offset) noexcept {
-    if (const Connection* connection = connection_of(fd)) {
-        // libmlx5 packs the kind of page and its index into the offset.
-        const off_t code = offset / getpagesize();
-        const bool is_private = (code >> 8 & 0xff) == MLX5_IB_MMAP_ALLOC_WC;
-        offset = ((code & 0xff) + (is_private ? off_t{common_pages} : 0)) * getpagesize();
-        fd = connection->envelope.doorbell_fd;
+int ioctl(int fd, unsigned long request, ...) noexcept {
+    std::va_list arguments;
+    va_start(arguments, request);
+    auto* header = va_arg(arguments, ib_uverbs_ioctl_hdr*);
+    va_end(arguments);
+    Connection* connection = request == RDMA_VERBS_IOCTL ? connection_of(fd) : nullptr;
+    if (connection == nullptr || header->object_id != MLX5_IB_OBJECT_DEVX ||
+        header->method_id != MLX5_IB_METHOD_DEVX_OTHER) {
+        return NEXT(ioctl)(fd, request, header);
     }
-    return NEXT(mmap)(at, size, protection, flags, fd, offset);
+    FirmwareCall call;
+    for (const ib_uverbs_attr& attribute : std::span(header->attrs, header->num_attrs)) {
+        if (attribute.attr_id == MLX5_IB_ATTR_DEVX_OTHER_CMD_IN) {
+            call.input = attribute.data;
+        } else {
+            call.output = attribute.data;
+            call.output_bytes = attribute.len;
+        }
+    }
+    const int code = ask(*connection, &call, sizeof call);
+    return code != 0 ? fail_with(code) : 0;
 }
 }
 #pragma GCC visibility pop

@@ -13,20 +13,31 @@ namespace godwit::mlx5_model {
 
 inline constexpr const char* socket_name = "/adapter";  // under SYSFS_PATH
 
-// One shared file holds a context's doorbell pages: the common ones, then those of thread domains.
-inline constexpr std::size_t common_pages = 128;
-inline constexpr std::size_t private_pages = 128;
+// A shared file plays the device node. libmlx5 maps doorbell pages from it, at a page offset made
+// of the kind of page and its index.
+inline constexpr std::size_t pages_of_a_kind = 256;
+inline constexpr std::size_t device_pages = 8 * pages_of_a_kind;
 
 // Precedes each uverbs command on the socket. The answer is an errno value.
 struct Envelope {
     int device = 0;
     int rank = -1;  // in the MPI job, if any
-    int doorbell_fd = -1;
+    int device_fd = -1;
     int event_fd = -1;  // a new pipe, for a command that hands out a descriptor
 };
 
 inline constexpr std::uint32_t close_command = 0x7000;
 inline constexpr std::uint32_t control_command = 0x7001;
+
+// An ioctl that passes a command to the firmware.
+struct FirmwareCall {
+    static constexpr std::uint32_t command = 0x7002;
+
+    ib_uverbs_cmd_hdr header{command, 0, 0};
+    std::uint64_t input = 0;
+    std::uint64_t output = 0;
+    std::uint64_t output_bytes = 0;
+};
 
 // Totals over all processes.
 struct Statistics {

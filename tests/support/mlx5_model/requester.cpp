@@ -86,7 +86,7 @@ private:
                 inline_ = take_bytes(data, count & ~MLX5_INLINE_SEG);
                 length_ = inline_.size();
                 if (is_read()) return "inline data in a read";
-                if (length_ > qp_.max_inline) return "more inline data than was granted";
+                if (fabric_.options.no_inline != 0) return "inline data, though none was granted";
                 rest = rest.subspan(round_up(sizeof count + length_, unit_bytes));
             }
         }

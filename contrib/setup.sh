@@ -7,6 +7,8 @@
 
 build_packages=(autoconf autoconf-archive automake g++ libhwloc-dev libibverbs-dev libopenmpi-dev libtool make
     openmpi-bin pkg-config)
+# shellcheck disable=SC2034 # for the scripts that source this one
+test_packages=("${build_packages[@]}" libgmock-dev libgtest-dev)
 
 as_root() {
     if ((EUID == 0)); then "$@"; else sudo "$@"; fi
@@ -38,6 +40,12 @@ configure_build() {
     [[ ! -e $directory/Makefile ]] || return 0
     mkdir -p "$directory"
     (cd "$directory" && "$(realpath --relative-to=. "$source_root")/configure" -q "$@")
+}
+
+# Sets BUILD to the absolute path of the build that the tests and linters use.
+configure_test_build() {
+    BUILD=$(realpath -m "${BUILD:-build}")
+    configure_build "$BUILD" --enable-werror CXXFLAGS='-O2 -g1'
 }
 
 # make_in DIR TARGET...

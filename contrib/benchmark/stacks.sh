@@ -8,6 +8,7 @@ source_root=$(cd "$here/../.." && pwd)
 
 build=$source_root/build other_build='' ompi5='' stack_list='' cores='' rounds='' samples_file=''
 
+# shellcheck disable=SC2034 # for the scripts that source this one
 stack_usage='  --build DIR        where Godwit was built (default: build)
   --ompi5 PREFIX     an Open MPI 5 with UCX, which adds the stacks ob1-5 and ucx-5
   --other DIR        a second build of Godwit, shown as the stack "other" and not scored

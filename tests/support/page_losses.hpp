@@ -1,7 +1,7 @@
 #pragma once
 
 // Every way in which a program can get new pages at an address that it has used before. Shared by
-// the registration cache's unit tests and by the MPI program that runs on Soft-RoCE.
+// the registration cache's unit tests and the MPI suite.
 
 #include <sys/mman.h>
 #include <sys/shm.h>
@@ -14,7 +14,7 @@
 #include <span>
 #include <system_error>
 
-namespace godwit::testing {
+namespace godwit::test {
 
 using Pages = std::span<std::byte>;
 
@@ -87,12 +87,6 @@ inline constexpr auto page_losses = std::to_array<PageLoss>({
          must(::mremap(p.data(), p.size(), page_bytes(), 0) == p.data(), "mremap");
          must(::mremap(p.data(), page_bytes(), p.size(), 0) == p.data(), "mremap");
      }},
-    {"shmat_remap",
-     [](Pages p) {
-         const int segment = ::shmget(IPC_PRIVATE, p.size(), 0600);
-         must(::shmat(segment, p.data(), SHM_REMAP) == p.data(), "shmat");
-         ::shmctl(segment, IPC_RMID, nullptr);
-     }},
     {"raw_munmap",
      [](Pages p) {
          must(::syscall(SYS_munmap, p.data(), p.size()) == 0, "munmap");
@@ -116,6 +110,13 @@ inline constexpr auto page_losses = std::to_array<PageLoss>({
                         MREMAP_MAYMOVE | MREMAP_FIXED, p.data()) > 0,
               "mremap");
      }},
+    // Last, since it leaves memory of another kind.
+    {"shmat_remap",
+     [](Pages p) {
+         const int segment = ::shmget(IPC_PRIVATE, p.size(), 0600);
+         must(::shmat(segment, p.data(), SHM_REMAP) == p.data(), "shmat");
+         ::shmctl(segment, IPC_RMID, nullptr);
+     }},
 });
 
-}  // namespace godwit::testing
+}  // namespace godwit::test

@@ -19,9 +19,9 @@
 namespace godwit::ib {
 namespace {
 
-using namespace godwit::testing;
-using ::testing::HasSubstr;
-using ::testing::ThrowsMessage;
+using namespace godwit::test;
+using testing::HasSubstr;
+using testing::ThrowsMessage;
 
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 constexpr bool glibc_allocates = false;
@@ -47,7 +47,7 @@ struct Snapshot final : Region {
     std::size_t& pinned;
 };
 
-class RegistrationCacheTest : public ::testing::Test {
+class RegistrationCacheTest : public testing::Test {
 protected:
     void SetUp() override {
         if (!cache->obstacle().empty()) GTEST_SKIP() << cache->obstacle();
@@ -99,7 +99,7 @@ TEST_F(RegistrationCacheTest, RegistersExactlyTheBytesAskedForAndReusesThem) {
     const MutableBytes buffer = memory.subspan(100, 2 * page);
     const AddressRange range = AddressRange::of(buffer);
     EXPECT_THAT(cache->acquire(buffer, Access::get_source)->remote_key().words,
-                ::testing::ElementsAre(range.start, range.end, 0, 0));
+                testing::ElementsAre(range.start, range.end, 0, 0));
     EXPECT_TRUE(hit(buffer));
     EXPECT_TRUE(hit(buffer.subspan(1, 10)));
     EXPECT_FALSE(hit(memory.subspan(99, 10)));
@@ -337,7 +337,7 @@ TEST_F(RegistrationCacheTest, WorksForAnUnprivilegedUser) {
         ::_exit(cached && !hit(memory) ? 0 : 1);
     };
     GTEST_FLAG_SET(death_test_style, "threadsafe");
-    EXPECT_EXIT(as_nobody(), ::testing::ExitedWithCode(0), "");
+    EXPECT_EXIT(as_nobody(), testing::ExitedWithCode(0), "");
 }
 
 TEST_F(RegistrationCacheTest, RegistersForEachTransferWhenItCannotCacheAndSaysWhy) {

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <bit>
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 #include <span>
 #include <type_traits>
@@ -25,6 +27,11 @@ constexpr std::size_t round_up(std::size_t value, std::size_t unit) {
 template <class T>
 requires std::is_trivially_copyable_v<T> Bytes bytes_of(const T& value) {
     return std::as_bytes(std::span(&value, 1));
+}
+
+// For an address that travelled as a number.
+inline std::byte* pointer_at(std::uint64_t address) {
+    return std::bit_cast<std::byte*>(static_cast<std::uintptr_t>(address));
 }
 
 inline void append(Blob& blob, Bytes bytes) { blob.insert(blob.end(), bytes.begin(), bytes.end()); }

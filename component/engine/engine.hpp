@@ -1,0 +1,90 @@
+#pragma once
+
+#include <map>
+
+#include "component/engine/peer.hpp"
+
+namespace godwit {
+
+// MPI point-to-point semantics for one process. Calls must not overlap. After an Error, or any
+// other exception, the job has to end.
+class Engine final : Host, Pinned {
+public:
+    // `runtime` and `transports` outlive the engine.
+    Engine(Runtime& runtime, const Job& job, Parameters parameters,
+           std::span<const TransportInfo> transports = registered_transports(),
+           const MemoryMode& offer = engine_memory_offer);
+    // Finishes no operation and waits for no peer.
+    ~Engine();
+
+    // For peers' Runtime::address_of.
+    Blob address() const;
+
+    Communicator& add_communicator(ContextId context, Rank own_rank, std::size_t remote_size,
+                                   void* handle);
+    // Messages that nobody received are dropped.
+    void remove_communicator(Communicator& communicator);
+
+    // Connects on first use.
+    Sender& sender(Communicator& communicator, Rank destination) {
+        Peer* const known = known_peer(communicator, destination);
+        return (known != nullptr ? *known : resolve(communicator, destination)).sender;
+    }
+    static Peer* known_peer(const Communicator& communicator, Rank destination) {
+        const auto index = static_cast<std::uint32_t>(destination);
+        return index < communicator.peers.size() ? communicator.peers[index] : nullptr;
+    }
+
+    // Sender::send_brief is quicker where it applies.
+    void start(Communicator& communicator, Rank destination, Send& send);
+    void start(Communicator& communicator, Rank destination, Cancel& cancel);
+
+    void start(Receive& receive) {
+        Matcher& matcher = receive.communicator->matcher(receive.pattern.tag);
+        if (matcher.unexpected.empty()) return matcher.posted.push(receive);
+        match_or_post(matcher, receive);
+    }
+    // True if the receive was still unmatched. Its on_done then never runs.
+    static bool cancel(Receive& receive);
+
+    static const Message* probe(Communicator& communicator, Signature pattern);
+    // Takes the message out of matching, to be handed to the `start` below.
+    static Message* matched_probe(Communicator& communicator, Signature pattern);
+    void start(Message& message, Receive& receive);
+
+    // Gives the number of events, which is 0 when nothing moved.
+    unsigned progress() {
+        unsigned events = 0;
+        for (Transport* const transport : open_) {
+            if (transport->needs_poll()) events += transport->poll();
+        }
+        return commons_.awake.empty() ? events : events + advance_peers();
+    }
+
+    const Commons& commons() const { return commons_; }
+    const std::vector<Lane>& lanes() const { return lanes_; }
+    const std::map<ProcessId, Peer>& peers() const { return peers_; }
+
+private:
+    const Job& job() const override { return job_; }
+    const Parameters& parameters() const override { return parameters_; }
+    Inbox& inbox(ProcessId id) override { return peer(id); }
+    std::string describe(ProcessId id) override { return commons_.runtime.describe(id); }
+    void warn(const std::string& text) override;
+
+    Peer& peer(ProcessId id);
+    Peer& resolve(Communicator& communicator, Rank destination);
+    void connect(Peer& peer);
+    void advance(Peer& peer);
+    unsigned advance_peers();
+    void match_or_post(Matcher& matcher, Receive& receive);
+
+    std::vector<Transport*> open_;
+    const Job job_;
+    const Parameters parameters_;
+    Commons commons_;
+    std::map<ProcessId, Peer> peers_;
+    std::vector<Lane> lanes_;
+};
+
+}  // namespace godwit

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <memory>
+
+#include "component/engine/matching/message.hpp"
+
+namespace godwit {
+
+// Messages that wait for a receive, in order of arrival. It owns none of them.
+class UnexpectedQueue {
+public:
+    UnexpectedQueue();
+    ~UnexpectedQueue();
+
+    bool empty() const { return arrivals_.empty(); }
+
+    void push(Message& message) {
+        message.indexes = 0;
+        arrivals_.push_back(message);
+        if (indexes_) note_arrival(message);
+    }
+
+    // The oldest message that the pattern accepts.
+    Message* find(Signature pattern) {
+        Message* const oldest = arrivals_.first();
+        return oldest == nullptr || pattern.accepts(oldest->status.signature) ? oldest
+                                                                              : search(pattern);
+    }
+    Message* find(Rank source, MessageNumber number);
+
+    void erase(Message& message) {
+        if (indexes_) unindex(message);
+        IntrusiveList<Message>::erase(message);
+    }
+
+    template <class Visit>
+    void for_each(Visit visit) const {
+        arrivals_.for_each(visit);
+    }
+
+private:
+    struct Indexes;
+
+    Message* search(Signature pattern);
+    template <class By>
+    Message* search_by(std::uint64_t key);
+    void note_arrival(Message& message);
+    void unindex(Message& message);
+
+    IntrusiveList<Message> arrivals_;
+    std::unique_ptr<Indexes> indexes_;
+};
+
+}  // namespace godwit

@@ -1,0 +1,110 @@
+#pragma once
+
+#include "component/engine/envelope.hpp"
+#include "transports/channel.hpp"
+
+// The engine's wire format. No structure has padding, so none leaks stack bytes to a peer.
+
+namespace godwit {
+
+// Raise it with any change to a packet or an address, the transports' included.
+inline constexpr std::uint32_t wire_version = 1;
+
+enum class Kind : std::uint8_t {
+    // These start a message, and the label's word is its tag.
+    brief,        // the whole payload; context and source are those of the last Envelope
+    eager,        // Envelope, then the start of the payload
+    synchronous,  // the same, and the sender waits for `finish`
+    announce,     // Envelope and Offer: the payload stays with the sender
+
+    more,  // continues the last eager payload
+    data,  // continues the oldest `copy` request; the word is the message number's low half
+
+    // From the sender.
+    ask,     // a size: it lacks that much credit
+    cancel,  // CancelRequest
+    reply,   // RangeReply
+
+    // From the receiver.
+    grant,      // a size: more credit
+    refuse,     // no credit: announce whatever is waiting
+    finish,     // a MessageNumber: the sender's buffer is no longer needed
+    cancelled,  // answers the oldest `cancel`; the word is 1 if it succeeded
+    copy,       // CopyRequest
+    expose,     // RangeRequest: let me get this range
+    put,        // RangeRequest: put this range
+    split,      // RangeRequest: put as much of this range as you can claim
+};
+
+constexpr Label label_of(Kind kind, std::uint32_t word = 0) {
+    return {word, static_cast<std::uint8_t>(kind)};
+}
+constexpr Label label_of(Kind kind, Tag tag) {
+    return label_of(kind, static_cast<std::uint32_t>(tag));
+}
+
+struct Envelope {
+    ContextId context;
+    std::uint64_t size = 0;
+    Rank source{};
+    std::uint32_t unused = 0;
+};
+
+// Memory that a peer may get from or put to, if its transport has the same key format.
+struct Exposure {
+    RemoteMemory memory;
+    std::uint32_t key_format = 0;
+    std::uint32_t valid = 0;
+};
+
+struct Offer {
+    Exposure payload;  // all of it, or invalid
+    std::uint32_t contiguous = 0;
+    std::uint32_t attended = 0;
+};
+
+struct Announcement {
+    Envelope envelope;
+    Offer offer;
+};
+
+struct CancelRequest {
+    ContextId context;
+    MessageNumber number = 0;
+    Signature signature;
+};
+
+struct CopyRequest {
+    MessageNumber number = 0;
+    std::uint64_t begin = 0;
+    std::uint64_t end = 0;
+    std::uint64_t await_finish = 0;  // the receiver may also get, so the buffer must stay
+};
+
+struct RangeRequest {
+    MessageNumber number = 0;
+    std::uint64_t offset = 0;
+    std::uint64_t length = 0;
+    Exposure target;                // put and split
+    std::uint64_t claims = 0;       // split: the first value of the claim word
+    std::uint64_t shared_word = 0;  // split: which word, or any larger number for a private one
+};
+
+struct RangeReply {
+    MessageNumber number = 0;
+    std::uint64_t offset = 0;
+    std::uint64_t succeeded = 0;
+    Exposure source;  // answers `expose`
+};
+
+template <class Packet>
+concept WirePacket = std::has_unique_object_representations_v<Packet> &&
+                     sizeof(Packet) < min_packet;
+
+static_assert(WirePacket<Announcement>);
+
+[[noreturn]] inline void fail_protocol(const char* what) {
+    fail("a peer sent a malformed packet (", what, "); run the same Godwit build on every host");
+}
+
+}  // namespace godwit

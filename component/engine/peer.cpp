@@ -1,0 +1,47 @@
+#include "component/engine/peer.hpp"
+
+namespace godwit {
+
+bool Peer::deliver(Label label, Bytes payload) {
+    if (static_cast<Kind>(label.kind) != Kind::brief) return dispatch(label, payload);
+    return receiver.on_brief(static_cast<Tag>(label.word), payload);
+}
+
+[[gnu::noinline]] bool Peer::dispatch(Label label, Bytes payload) {
+    const auto kind = static_cast<Kind>(label.kind);
+    switch (kind) {
+        case Kind::eager:
+        case Kind::synchronous:
+        case Kind::announce:
+            return receiver.on_envelope(kind, static_cast<Tag>(label.word), payload);
+        case Kind::more: return receiver.on_more(payload);
+        case Kind::data: return receiver.fetches().on_data(label.word, payload);
+        case Kind::ask: receiver.on_ask(take<Credit>(payload)); break;
+        case Kind::cancel: receiver.on_cancel(take<CancelRequest>(payload)); break;
+        case Kind::reply: receiver.fetches().on_reply(take<RangeReply>(payload)); break;
+        case Kind::grant: sender.on_grant(take<Credit>(payload)); break;
+        case Kind::refuse: sender.on_refuse(); break;
+        // A blocking send may be waiting, and its caller may want the next message itself.
+        case Kind::finish: sender.sources().finish(take<MessageNumber>(payload)); return false;
+        case Kind::cancelled: sender.on_cancelled(label.word != 0); break;
+        case Kind::copy: sender.sources().on_copy(take<CopyRequest>(payload)); break;
+        case Kind::expose:
+        case Kind::put:
+        case Kind::split: sender.sources().on_range(kind, take<RangeRequest>(payload)); break;
+        default: fail_protocol("an unknown kind");
+    }
+    return true;
+}
+
+void Peer::advance() {
+    route.channel->begin_batch();
+    flush();
+    const bool fetches_idle = receiver.fetches().advance();
+    flush();
+    const bool sender_idle = sender.advance();
+    const bool flushed = flush();
+    route.channel->end_batch();
+    if (fetches_idle && sender_idle && flushed) sleep();
+}
+
+}  // namespace godwit

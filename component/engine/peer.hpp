@@ -1,0 +1,27 @@
+#pragma once
+
+#include "component/engine/receiver.hpp"
+#include "component/engine/sender.hpp"
+
+namespace godwit {
+
+// Everything about one other process, or about this one as its own peer.
+class Peer final : public Inbox, public Outlet, Pinned {
+public:
+    Peer(Commons& shared, ProcessId process, bool same_job)
+        : Outlet(shared), sender(*this), receiver(*this, same_job), id(process) {}
+
+    bool deliver(Label label, Bytes payload) override;
+
+    // Does what delivery had to leave, and retries what was busy. The peer needs its route.
+    void advance();
+
+    Sender sender;
+    Receiver receiver;
+    const ProcessId id;
+
+private:
+    bool dispatch(Label label, Bytes payload);
+};
+
+}  // namespace godwit

@@ -1,0 +1,167 @@
+#include "component/engine/receiver.hpp"
+
+namespace godwit {
+namespace {
+
+Credit stored_cost(const Message& message) {
+    return cost_of(message.kind == Kind::announce ? 0 : message.status.size);
+}
+
+}  // namespace
+
+Matcher& Receiver::matcher(Tag tag) {
+    if (tag == any_tag || source_ <= any_source) fail_protocol("a wildcard in an envelope");
+    if (arrival_.offset != arrival_.size) fail_protocol("a message inside another");
+    CommunicatorTable& communicators = outlet_.commons.communicators;
+    if (erasures_ != communicators.erasures()) {
+        communicator_ = &communicators[context_];
+        erasures_ = communicators.erasures();
+    }
+    return communicator_->matcher(tag);
+}
+
+bool Receiver::on_any_brief(Tag tag, Bytes payload) {
+    return on_eager(Kind::eager, tag, payload.size(), payload);
+}
+
+bool Receiver::on_envelope(Kind kind, Tag tag, Bytes packet) {
+    const auto envelope = take<Envelope>(packet);
+    if (envelope.context != context_) erasures_ = stale;
+    context_ = envelope.context;
+    source_ = envelope.source;
+    if (kind == Kind::announce) {
+        on_announcement(tag, envelope.size, take<Offer>(packet));
+        return true;
+    }
+    if (envelope.size < packet.size() ||
+        envelope.size >= outlet_.commons.budget.terms().eager_below()) {
+        fail_protocol("an impossible eager size");
+    }
+    return on_eager(kind, tag, envelope.size, packet);
+}
+
+bool Receiver::on_eager(Kind kind, Tag tag, std::size_t size, Bytes start) {
+    Matcher& queues = matcher(tag);
+    const Status status{{source_, tag}, size};
+    const bool runs_low = !allowance_.spend(cost_of(size));
+    if (!allowance_.covers(0)) fail_protocol("more eager data than it had credit for");
+
+    bool expects_more = true;
+    if (Receive* const receive = queues.posted.take(status.signature)) {
+        if (kind == Kind::synchronous) outlet_.queue(Kind::finish, next_number_);
+        receive->status = status;
+        receive->buffer.write(0, start);
+        if (start.size() == size) {
+            expects_more = wants_more(*receive, queues.posted);
+            receive->on_done(*receive);
+        } else {
+            arrival_ = {.receive = receive, .offset = start.size(), .size = size};
+        }
+    } else {
+        Message& message = store(kind, queues, status);
+        copy_bytes(message.payload(), start.data(), start.size());
+        if (start.size() != size) {
+            arrival_ = {.message = &message, .offset = start.size(), .size = size};
+        }
+    }
+    ++next_number_;
+    if (runs_low) grant(allowance_.refill());
+    return expects_more;
+}
+
+bool Receiver::on_more(Bytes payload) {
+    if (payload.size() > arrival_.size - arrival_.offset) fail_protocol("too long a payload");
+    if (arrival_.receive != nullptr) {
+        arrival_.receive->buffer.write(arrival_.offset, payload);
+    } else if (arrival_.message != nullptr) {
+        copy_bytes(arrival_.message->payload() + arrival_.offset, payload.data(), payload.size());
+    }
+    arrival_.offset += payload.size();
+    if (arrival_.offset != arrival_.size) return true;
+    Receive* const receive = std::exchange(arrival_, {}).receive;
+    if (receive != nullptr) receive->on_done(*receive);
+    return receive == nullptr;
+}
+
+void Receiver::on_announcement(Tag tag, std::size_t size, const Offer& offer) {
+    Matcher& queues = matcher(tag);
+    const Status status{{source_, tag}, size};
+    if (Receive* const receive = queues.posted.take(status.signature)) {
+        receive->status = status;
+        fetches_.add(*receive, next_number_, offer);
+    } else {
+        std::memcpy(store(Kind::announce, queues, status).payload(), &offer, sizeof offer);
+    }
+    ++next_number_;
+}
+
+Message& Receiver::store(Kind kind, Matcher& matcher, const Status& status) {
+    Message& message = outlet_.commons.messages.take();
+    message.status = status;
+    message.receiver = this;
+    message.number = next_number_;
+    message.kind = kind;
+    matcher.unexpected.push(message);
+    outlet_.commons.budget.store(stored_cost(message));
+    if (kind != Kind::announce && status.size > message.short_payload.size()) {
+        message.long_payload = std::make_unique_for_overwrite<std::byte[]>(status.size);
+    }
+    return message;
+}
+
+void Receiver::recycle(Message& message) {
+    if (arrival_.message == &message) arrival_.message = nullptr;
+    outlet_.commons.budget.discard(stored_cost(message));
+    message.long_payload.reset();
+    outlet_.commons.messages.give(message);
+}
+
+void Receiver::claim(Message& message, Receive& receive) {
+    receive.status = message.status;
+    if (message.kind == Kind::announce) {
+        Bytes offer = message.short_payload;
+        fetches_.add(receive, message.number, take<Offer>(offer));
+        return recycle(message);
+    }
+    if (message.kind == Kind::synchronous) outlet_.queue(Kind::finish, message.number);
+    const bool whole = arrival_.message != &message;
+    receive.buffer.write(0, {message.payload(), whole ? message.status.size : arrival_.offset});
+    recycle(message);
+    if (whole) {
+        receive.on_done(receive);
+    } else {
+        arrival_.receive = &receive;
+    }
+}
+
+void Receiver::drop(Message& message) {
+    if (message.kind != Kind::eager) outlet_.queue(Kind::finish, message.number);
+    recycle(message);
+}
+
+void Receiver::on_cancel(const CancelRequest& request) {
+    Message* message = nullptr;
+    if (Communicator* const communicator = outlet_.commons.communicators.find(request.context)) {
+        UnexpectedQueue& unexpected = communicator->matcher(request.signature.tag).unexpected;
+        message = unexpected.find(request.signature.source, request.number);
+        if (message != nullptr && message->receiver != this) message = nullptr;
+        if (message != nullptr) {
+            unexpected.erase(*message);
+            drop(*message);
+        }
+    }
+    outlet_.queue(label_of(Kind::cancelled, message != nullptr ? 1U : 0U));
+}
+
+void Receiver::grant(Credit credit) {
+    if (credit > 0) outlet_.queue(Kind::grant, credit);
+}
+
+// Credit that is already on its way answers the question.
+void Receiver::on_ask(Credit need) {
+    if (allowance_.covers(need)) return;
+    grant(allowance_.refill(need));
+    if (!allowance_.covers(need)) outlet_.queue(label_of(Kind::refuse));
+}
+
+}  // namespace godwit

@@ -1,0 +1,42 @@
+#include "component/engine/rendezvous/choice.hpp"
+
+namespace godwit {
+
+bool can_run(Scheme scheme, const Capabilities& capabilities) {
+    switch (scheme) {
+        case Scheme::get: return capabilities.get;
+        case Scheme::put: return capabilities.put;
+        case Scheme::split: return capabilities.get && capabilities.put;
+        default: return true;
+    }
+}
+
+bool worth_offering(const Route& route, std::optional<Scheme> forced, const Buffer& buffer) {
+    // The transport's, not the channel's: the peer may be able to get although we cannot.
+    const Capabilities& capabilities = route.lane->transport->capabilities();
+    if (!buffer.contiguous() || buffer.size == 0 || !capabilities.get) return false;
+    if (forced == Scheme::copy || forced == Scheme::put) return false;
+    if (!route.lane->mode.remote_keys) return true;
+    if (!forced && buffer.size <= capabilities.eager_bytes) return false;
+    return capabilities.registration_cached || buffer.size <= short_window;
+}
+
+Scheme choose_scheme(const Route& route, const Offer& offer, const Buffer& buffer,
+                     std::size_t length) {
+    const Capabilities& capabilities = route.capabilities();
+    const bool direct = capabilities.get && offer.contiguous != 0 && buffer.contiguous() &&
+                        offer.payload.key_format == capabilities.key_format;
+    if (!direct || length <= capabilities.eager_bytes) return Scheme::copy;
+    // Two cores copying in a pipeline outrun one that gets.
+    return capabilities.rma_uses_cpu ? Scheme::copy : Scheme::get;
+}
+
+std::string explain_choice(const Capabilities& capabilities) {
+    if (!capabilities.get) return "copy, because get cannot run: " + capabilities.rma_obstacle;
+    if (capabilities.rma_uses_cpu) {
+        return "copy, which keeps both cores busy; get takes over while the sender computes";
+    }
+    return "get, which needs no CPU; copy for scattered or unregistrable memory";
+}
+
+}  // namespace godwit

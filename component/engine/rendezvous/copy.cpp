@@ -1,0 +1,96 @@
+#include "component/engine/rendezvous/copy.hpp"
+
+namespace godwit {
+namespace {
+
+// Longer than the pauses of a sender that is in MPI and has other peers to serve.
+constexpr std::chrono::microseconds patience{50};
+// Gets double in length, so a sender that returns soon still finds most of its work left.
+constexpr std::size_t first_get = 256 * KiB;
+// A sender that also receives must turn to that now and then.
+constexpr std::size_t stream_turn = 128 * KiB;
+
+}  // namespace
+
+void CopyReceiver::start(std::list<Fetch>& from, std::list<Fetch>::iterator fetch) {
+    const Route& route = outlet_.route;
+    fetch->gotten = fetch->length;
+    fetch->may_get = !outlet_.commons.settings.scheme && fetch->failure.empty() &&
+                     route.capabilities().get && !route.lane->mode.local_keys &&
+                     usable(fetch->offer.payload, route) && fetch->receive.buffer.contiguous();
+    fetch->sender_waits = fetch->may_get;
+    outlet_.queue(Kind::copy, CopyRequest{fetch->number, fetch->done, fetch->length,
+                                          fetch->sender_waits ? 1U : 0U});
+    if (fetches_.empty()) heard_ = true;
+    fetches_.splice(fetches_.end(), from, fetch);
+}
+
+bool CopyReceiver::on_data(std::uint32_t number, Bytes payload) {
+    heard_ = true;
+    if (fetches_.empty() || static_cast<std::uint32_t>(fetches_.front().number) != number)
+        return true;
+    Fetch& fetch = fetches_.front();
+    if (payload.size() > fetch.length - fetch.done) fail_protocol("more data than was asked for");
+    fetch.receive.buffer.write(fetch.done, payload);
+    fetch.done += payload.size();
+    if (fetch.done < fetch.gotten || mover_) return true;
+    finish_oldest();
+    return false;
+}
+
+bool CopyReceiver::sender_is_away() {
+    const Clock::time_point now = outlet_.commons.runtime.now();
+    if (std::exchange(heard_, false)) {
+        silent_since_ = now;
+        next_get_ = first_get;
+    }
+    return now - silent_since_ > patience;
+}
+
+bool CopyReceiver::advance() {
+    if (fetches_.empty() || !fetches_.front().may_get) return true;
+    Fetch& fetch = fetches_.front();
+    if (!mover_) {
+        if (!sender_is_away()) return false;
+        getting_ = std::min(next_get_, fetch.gotten - fetch.done);
+        next_get_ = std::min(next_get_ * 2, long_window);
+        const std::size_t offset = fetch.gotten - getting_;
+        mover_.emplace(&Channel::get);
+        mover_->start({.local = {fetch.receive.buffer.data + offset, getting_},
+                       .remote = fetch.offer.payload.memory + offset});
+    }
+    const Step step = mover_->advance(outlet_);
+    if (step == Step::waiting) return false;
+    mover_.reset();
+    if (step == Step::finished) {
+        fetch.gotten -= getting_;
+    } else {
+        fetch.may_get = false;
+    }
+    if (fetch.done >= fetch.gotten) finish_oldest();
+    return fetches_.empty();
+}
+
+void CopyReceiver::finish_oldest() {
+    const Fetch& fetch = fetches_.front();
+    Receive& receive = fetch.receive;
+    if (fetch.sender_waits) outlet_.queue(Kind::finish, fetch.number);
+    fetches_.pop_front();
+    if (!fetches_.empty()) outlet_.wake();
+    receive.on_done(receive);
+}
+
+bool stream_copy(Outlet& outlet, Source& source) {
+    CopyRequest& rest = *source.copy;
+    const Label label = label_of(Kind::data, static_cast<std::uint32_t>(rest.number));
+    const std::size_t turn_end = rest.begin + stream_turn;
+    while (rest.begin < rest.end) {
+        if (rest.begin >= turn_end ||
+            !outlet.push(label, {}, source.send.buffer, rest.begin, rest.end)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+}  // namespace godwit

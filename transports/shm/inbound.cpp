@@ -1,0 +1,88 @@
+#include "transports/shm/inbound.hpp"
+
+#include <algorithm>
+
+namespace godwit::shm {
+
+void RingReader::fail_corrupt() {
+    fail("shm: a peer's ring is corrupt; look for a stray write in that rank");
+}
+
+unsigned Inbound::poll() {
+    if (bell_.bits.load(std::memory_order_relaxed) != 0) [[unlikely]]
+        answer_bell();
+    if (--until_review_ == 0) [[unlikely]]
+        review_watched();
+    unsigned delivered = 0;
+    for (auto reader = watched_.begin(); reader != watched_.end(); ++reader) {
+        if ((*reader)->drain(delivered)) continue;
+        // The rings that were not reached go first next time.
+        if (++reader != watched_.end()) std::rotate(watched_.begin(), reader, watched_.end());
+        break;
+    }
+    return delivered;
+}
+
+Ring* Inbound::ring_from(ProcessId peer) const {
+    const auto found = readers_.find(peer);
+    return found == readers_.end() ? nullptr : &found->second.ring();
+}
+
+void Inbound::watch(RingReader& reader) {
+    reader.ring().unwatched.store(0, std::memory_order_relaxed);
+    if (!std::exchange(reader.watched, true)) watched_.push_back(&reader);
+}
+
+[[gnu::noinline]] void Inbound::answer_bell() {
+    const std::uint64_t bits = bell_.bits.exchange(0, std::memory_order_acquire);
+    if ((bits & arrival_bit) != 0) {
+        for (Visitor& visitor : door_.take_visitors()) {
+            const ProcessId id = visitor.id;
+            const auto [entry, created] =
+                readers_.try_emplace(id, std::move(visitor), host_.inbox(id));
+            if (!created) fail("shm: two processes both claim to be ", host_.describe(id));
+            watch(entry->second);
+        }
+    }
+    for (auto& [id, reader] : readers_) {
+        if ((bits & reader.bell_mask()) != 0 && reader.has_packet()) watch(reader);
+    }
+}
+
+// A quiet ring is first told to use the bell, and dropped only one review later. The sender has no
+// fence between its record and its look at `unwatched`, so for an instant both sides can miss each
+// other; the delay covers that in practice, and `sweep_one` does in principle.
+[[gnu::noinline]] void Inbound::review_watched() {
+    until_review_ = polls_per_review;
+    std::size_t spare = watched_.size() - std::min(watched_.size(), always_watched);
+    std::erase_if(watched_, [&](RingReader* reader) {
+        auto& unwatched = reader->ring().unwatched;
+        const bool told = unwatched.load(std::memory_order_relaxed) != 0;
+        if (reader->check_read() || reader->has_packet() || spare == 0) {
+            if (told) unwatched.store(0, std::memory_order_relaxed);
+            return false;
+        }
+        --spare;
+        unwatched.store(1, std::memory_order_relaxed);
+        reader->watched = !told;
+        return told;
+    });
+    sweep_one();
+}
+
+// Also lets go of the memory of senders that have ended, as spawned ones do.
+void Inbound::sweep_one() {
+    auto next = readers_.upper_bound(swept_);
+    if (next == readers_.end()) next = readers_.begin();
+    if (next == readers_.end()) return;
+    swept_ = next->first;
+    RingReader& reader = next->second;
+    const bool closed = reader.ring().closed.load(std::memory_order_acquire) != 0;
+    if (reader.has_packet()) {
+        watch(reader);
+    } else if (closed) {
+        reader.release_pool();
+    }
+}
+
+}  // namespace godwit::shm

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <map>
+
+#include "transports/shm/door.hpp"
+
+namespace godwit::shm {
+
+// Reads one sender's ring.
+class RingReader : Pinned {
+public:
+    RingReader(Visitor visitor, Inbox& inbox) : visitor_(std::move(visitor)), inbox_(inbox) {}
+
+    Ring& ring() const { return *visitor_.ring; }
+    std::uint64_t bell_mask() const { return std::uint64_t{1} << visitor_.bell_bit; }
+
+    bool has_packet() const { return next_header() != 0; }
+
+    // Delivers up to a batch of packets and counts them. False if the inbox asked for no more.
+    [[gnu::always_inline]] bool drain(unsigned& delivered) {
+        for (unsigned left = batch; left > 0; --left) {
+            const std::uint64_t word = next_header();
+            if (word == 0) break;
+            const auto header = std::bit_cast<RecordHeader>(word);
+            if (header.length > max_inline) [[unlikely]]
+                fail_corrupt();
+            Bytes packet(ring().body_at(position_), header.length);
+            position_ = after_record(position_, header.length);
+            if (header.form != inline_form) packet = pooled(packet);
+            const bool wanted = inbox_.deliver({header.word, header.kind}, packet);
+            ++delivered;
+            if (position_ >= publish_at_) publish();
+            if (!wanted) return false;
+        }
+        return true;
+    }
+
+    // Whether it has been read since the last such call.
+    bool check_read() { return std::exchange(seen_position_, position_) != position_; }
+
+    // The ring stays, because its shared words may be in use.
+    void release_pool() { visitor_.pool.reset(); }
+
+    bool watched = false;
+
+private:
+    static constexpr unsigned batch = 256;
+    // A sender that waits for room reads `consumed`, and each write then costs a cache miss.
+    static constexpr std::size_t publish_step = ring_bytes / 8;
+
+    std::uint64_t next_header() const {
+        return std::atomic_ref(ring().header_at(position_)).load(std::memory_order_acquire);
+    }
+
+    Bytes pooled(Bytes body) {
+        const auto span = take<PoolSpan>(body);
+        if (std::size_t{span.offset} + span.length > pool_bytes || !visitor_.pool) fail_corrupt();
+        publish_at_ = position_;
+        return {visitor_.pool.get() + span.offset, span.length};
+    }
+
+    void publish() {
+        ring().consumed.store(position_, std::memory_order_release);
+        publish_at_ = position_ + publish_step;
+    }
+
+    [[noreturn]] static void fail_corrupt();
+
+    std::uint64_t position_ = 0;
+    std::uint64_t publish_at_ = publish_step;
+    Visitor visitor_;
+    Inbox& inbox_;
+    std::uint64_t seen_position_ = 0;
+};
+
+// All the rings that lead to this process. A poll looks only at those that were busy lately and at
+// the bell, so an idle one costs the same with any number of peers.
+class Inbound {
+public:
+    Inbound(Door& door, Host& host) : bell_(door.bell()), door_(door), host_(host) {}
+
+    unsigned poll();
+
+    // Null if the peer has not connected.
+    Ring* ring_from(ProcessId peer) const;
+
+private:
+    static constexpr unsigned polls_per_review = 2048;
+    static constexpr std::size_t always_watched = 2;
+
+    void answer_bell();
+    void watch(RingReader& reader);
+    void review_watched();
+    void sweep_one();
+
+    std::vector<RingReader*> watched_;
+    Bell& bell_;
+    unsigned until_review_ = polls_per_review;
+    Door& door_;
+    Host& host_;
+    std::map<ProcessId, RingReader> readers_;
+    ProcessId swept_;
+};
+
+}  // namespace godwit::shm

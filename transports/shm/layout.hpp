@@ -1,0 +1,74 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+#include "base/bytes.hpp"
+#include "transports/channel.hpp"
+
+// What two processes see of each other. Each process has one Bell and one pool, and makes one Ring
+// for each peer that it sends to. All three start as zero bytes.
+
+namespace godwit::shm {
+
+// CPUs fetch lines in pairs, so words with different writers keep this far apart.
+inline constexpr std::size_t separation = 2 * cache_line;
+
+// Senders set their bit when the owner has stopped watching their ring.
+struct Bell {
+    std::atomic<std::uint64_t> bits;
+};
+inline constexpr unsigned ring_bits = 63;
+inline constexpr std::uint64_t arrival_bit = std::uint64_t{1} << ring_bits;
+
+// Packets too long for a ring. Only its owner writes it.
+inline constexpr std::size_t slab_bytes = 64 * KiB;
+inline constexpr std::size_t slab_count = 48;
+inline constexpr std::size_t pool_bytes = slab_count * slab_bytes;
+
+// A record is a header word, then the packet or a PoolSpan. A header of 0 means "not yet": the
+// sender clears the next header before it publishes a record, so the receiver writes no ring line.
+struct RecordHeader {
+    std::uint32_t word;
+    std::uint8_t kind;
+    std::uint8_t form;
+    std::uint16_t length;  // of what follows in the ring
+};
+inline constexpr std::uint8_t inline_form = 1;
+inline constexpr std::uint8_t pooled_form = 2;
+
+struct PoolSpan {
+    std::uint32_t offset;
+    std::uint32_t length;
+};
+
+inline constexpr std::size_t ring_bytes = 16 * KiB;
+inline constexpr std::size_t max_inline = 256;
+
+// Positions count bytes for ever. Records of one size never straddle more lines than they must.
+constexpr std::uint64_t after_record(std::uint64_t position, std::size_t length) {
+    const std::uint64_t mask = length <= 8 ? 15 : length <= 24 ? 31 : 63;
+    return (position + sizeof(RecordHeader) + length + mask) & ~mask;
+}
+inline constexpr std::size_t longest_record = after_record(cache_line - 1, max_inline);
+
+struct Ring {
+    alignas(separation) std::atomic<std::uint64_t> consumed;   // a position; the receiver writes it
+    alignas(separation) std::atomic<std::uint64_t> unwatched;  // the receiver wants its bell rung
+    std::atomic<std::uint64_t> closed;                         // the sender has finished for good
+    alignas(separation) std::array<std::atomic<std::uint64_t>, 16> words;  // the sender's `own`
+    // A record that starts before the end runs on past it instead of wrapping.
+    alignas(separation) std::array<std::uint64_t, (ring_bytes + longest_record) / 8> records;
+
+    std::uint64_t& header_at(std::uint64_t position) { return records[position % ring_bytes / 8]; }
+    std::byte* body_at(std::uint64_t position) {
+        return reinterpret_cast<std::byte*>(&header_at(position) + 1);
+    }
+};
+
+static_assert(sizeof(RecordHeader) == 8 && max_inline >= min_packet);
+static_assert(pool_bytes + sizeof(Bell) < 4 * MiB && sizeof(Ring) <= 20 * KiB);
+static_assert(std::atomic<std::uint64_t>::is_always_lock_free);
+
+}  // namespace godwit::shm

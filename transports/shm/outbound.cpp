@@ -1,0 +1,143 @@
+#include "transports/shm/outbound.hpp"
+
+#include <algorithm>
+
+namespace godwit::shm {
+namespace {
+
+// The receiver copies one fragment out while the sender copies the next one in.
+constexpr std::size_t shortest_fragment = 4 * KiB;
+constexpr std::size_t longest_fragment = 32 * KiB;
+constexpr std::size_t fragments_per_message = 8;
+
+}  // namespace
+
+Capabilities best_capabilities() {
+    return {.max_packet = shortest_fragment,
+            .inline_bytes = max_inline,
+            .eager_bytes = 256 * KiB,
+            .get = true,
+            .put = true,
+            .max_rma = 1024 * MiB,
+            .rma_uses_cpu = true,
+            .key_format = 0x73686d,
+            .latency_ns = 100,
+            .megabytes_per_second = 15'000};
+}
+
+Outbound::Outbound(const Base& base, ProcessId peer, const Address& address, Admission admission)
+    : Channel(best_capabilities()),
+      ring_(*admission.ring),
+      base_(base),
+      tenancy_(ring_),
+      admission_(std::move(admission)),
+      peer_(peer),
+      cma_(admission_.pid, address, capabilities_) {}
+
+std::string Outbound::describe() const {
+    return capabilities_.get ? "shared memory and CMA" : "shared memory without CMA";
+}
+
+SharedWords Outbound::shared_words() {
+    Ring* const opposite = base_.inbound.ring_from(peer_);
+    if (opposite == nullptr) return {.own = ring_.words};
+    return {.own = ring_.words, .peers = opposite->words};
+}
+
+// The header after the record must be free as well.
+bool Outbound::look_for_room() {
+    room_until_ = ring_.consumed.load(std::memory_order_acquire) + ring_bytes - longest_record;
+    return position_ < room_until_;
+}
+
+[[gnu::noinline]] void Outbound::ring_bell() {
+    admission_.bell->bits.fetch_or(admission_.bell_mask, std::memory_order_release);
+}
+
+[[gnu::always_inline]] inline void Outbound::publish(Label label, std::uint8_t form,
+                                                     std::size_t length) {
+    Ring& ring = ring_;
+    const std::uint64_t at = position_;
+    const std::uint64_t next = position_ = after_record(at, length);
+    const RecordHeader header{label.word, label.kind, form, static_cast<std::uint16_t>(length)};
+    std::atomic_ref(ring.header_at(next)).store(0, std::memory_order_relaxed);
+    std::atomic_ref(ring.header_at(at))
+        .store(std::bit_cast<std::uint64_t>(header), std::memory_order_release);
+    if (ring.unwatched.load(std::memory_order_relaxed) != 0) [[unlikely]]
+        ring_bell();
+}
+
+bool Outbound::send(Label label, Bytes payload) {
+    if (position_ >= room_until_ ||
+        !copy_short(ring_.body_at(position_), payload.data(), payload.size())) {
+        return send_otherwise(label, payload);
+    }
+    publish(label, inline_form, payload.size());
+    return true;
+}
+
+[[gnu::noinline]] bool Outbound::send_otherwise(Label label, Bytes payload) {
+    if (!ring_has_room()) return false;
+    std::byte* room = ring_.body_at(position_);
+    if (payload.size() > max_inline) {
+        room = base_.pool.reserve(tenancy_, payload.size(), payload.size(), 0).data();
+        if (room == nullptr) return false;
+    }
+    kernel_.copy(room, payload);
+    publish_room(label, {room, payload.size()});
+    return true;
+}
+
+// Null if busy. With the pool gone to sleeping receivers, a channel that has nothing there to wait
+// for goes on through its ring.
+MutableBytes Outbound::find_room(std::size_t wanted, std::size_t longest, std::size_t aligned) {
+    if (!ring_has_room()) return {};
+    if (wanted > max_inline) {
+        const std::size_t most = std::min(wanted, longest);
+        const MutableBytes room =
+            base_.pool.reserve(tenancy_, std::min(most, shortest_fragment), most, aligned);
+        if (!room.empty() || !tenancy_.leases.empty()) return room;
+    }
+    return {ring_.body_at(position_), std::min(wanted, max_inline)};
+}
+
+void Outbound::publish_room(Label label, Bytes used) {
+    std::byte* const body = ring_.body_at(position_);
+    if (used.data() == body) return publish(label, inline_form, used.size());
+    const PoolSpan span = base_.pool.commit(tenancy_, used, after_record(position_, sizeof span));
+    std::memcpy(body, &span, sizeof span);
+    publish(label, pooled_form, sizeof span);
+}
+
+std::optional<std::size_t> Outbound::send_part(Label label, Bytes prefix, Bytes payload,
+                                               std::size_t message_bytes) {
+    const std::size_t fragment = std::clamp(round_up(message_bytes / fragments_per_message, KiB),
+                                            shortest_fragment, longest_fragment);
+    const MutableBytes room =
+        find_room(prefix.size() + payload.size(), prefix.size() + fragment, prefix.size());
+    if (room.data() == nullptr) return std::nullopt;
+    const std::size_t taken = room.size() - prefix.size();
+    copy_bytes(room.data(), prefix.data(), prefix.size());
+    kernel_.copy(room.data() + prefix.size(), payload.first(taken));
+    publish_room(label, room);
+    return taken;
+}
+
+MutableBytes Outbound::reserve(std::size_t /*least*/, std::size_t most) {
+    const MutableBytes room = find_room(most, packed_bytes, 0);
+    reserved_ = room.data();
+    reserved_scratch_ = room.size() >= KernelChoice::shortest_stream &&
+                        (kernel_.streams() || kernel_.trial_is_due());
+    return reserved_scratch_ ? base_.scratch.first(room.size()) : room;
+}
+
+void Outbound::commit(Label label, std::size_t length) {
+    if (reserved_scratch_) {
+        kernel_.copy(reserved_, base_.scratch.first(length));
+    } else if (length >= KernelChoice::shortest_stream) {
+        kernel_.skip();
+    }
+    publish_room(label, {reserved_, length});
+}
+
+}  // namespace godwit::shm

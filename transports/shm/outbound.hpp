@@ -1,0 +1,61 @@
+#pragma once
+
+#include "transports/shm/cma.hpp"
+#include "transports/shm/inbound.hpp"
+#include "transports/shm/kernel_choice.hpp"
+#include "transports/shm/pool.hpp"
+
+namespace godwit::shm {
+
+Capabilities best_capabilities();
+
+// The channel to one receiver: short packets go into the ring, and longer ones into the pool.
+class Outbound final : public Channel {
+public:
+    // What the channels of one process share.
+    struct Base {
+        Pool& pool;
+        const Inbound& inbound;
+        MutableBytes scratch;  // for one packet of `packed_bytes`
+    };
+    // Short, so that packing and unpacking overlap and the scratch packet stays in the L1 cache.
+    static constexpr std::size_t packed_bytes = 8 * KiB;
+
+    Outbound(const Base& base, ProcessId peer, const Address& address, Admission admission);
+    ~Outbound() override { ring_.closed.store(1, std::memory_order_release); }
+
+    std::string describe() const override;
+
+    MutableBytes reserve(std::size_t least, std::size_t most) override;
+    void commit(Label label, std::size_t length) override;
+    bool send(Label label, Bytes payload) override;
+    std::optional<std::size_t> send_part(Label label, Bytes prefix, Bytes payload,
+                                         std::size_t message_bytes) override;
+
+    RmaResult get(const Rma& rma, Completion& /*done*/) override { return cma_.get(rma); }
+    RmaResult put(const Rma& rma, Completion& /*done*/) override { return cma_.put(rma); }
+    SharedWords shared_words() override;
+
+private:
+    bool ring_has_room() { return position_ < room_until_ || look_for_room(); }
+    bool look_for_room();
+    bool send_otherwise(Label label, Bytes payload);
+    MutableBytes find_room(std::size_t wanted, std::size_t longest, std::size_t aligned);
+    void publish_room(Label label, Bytes used);
+    void publish(Label label, std::uint8_t form, std::size_t length);
+    void ring_bell();
+
+    Ring& ring_;
+    std::uint64_t position_ = 0;
+    std::uint64_t room_until_ = 0;  // any record fits at a position below this
+    Base base_;
+    Tenancy tenancy_;
+    KernelChoice kernel_;
+    std::byte* reserved_ = nullptr;
+    bool reserved_scratch_ = false;  // the caller fills the scratch packet instead
+    Admission admission_;
+    ProcessId peer_;
+    Cma cma_;
+};
+
+}  // namespace godwit::shm

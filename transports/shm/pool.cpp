@@ -1,0 +1,54 @@
+#include "transports/shm/pool.hpp"
+
+namespace godwit::shm {
+
+Pool::Pool()
+    : file_(create_memory("godwit-pool", pool_bytes)),
+      memory_(map_memory(file_, pool_bytes, PROT_READ | PROT_WRITE)) {
+    for (std::uint32_t slab = 1; slab < slab_count; ++slab) free_.push_back(slab);
+}
+
+// A tenant gets no more slabs than it leaves free, so sleeping receivers leave some for the rest.
+bool Pool::admit(Tenancy& tenant, std::size_t bytes) {
+    const auto has_share = [&] { return tenant.leases.size() < free_.size(); };
+    const bool fits = next_ + bytes <= end_;
+    if (fits && tenant.leases.empty()) return true;
+    if (!has_share()) reclaim();
+    if (!has_share()) return fits && tenant.leases.empty();
+    if (fits) return true;
+
+    release(open_);
+    open_ = free_.front();
+    free_.pop_front();
+    holders_[open_] = 1;
+    next_ = open_ * slab_bytes;
+    end_ = next_ + slab_bytes;
+    ++turn_;
+    return true;
+}
+
+void Pool::lease(Tenancy& tenant) {
+    if (tenant.leases.empty()) tenants_.push_back(tenant);
+    tenant.leases.push_back({open_, 0});
+    tenant.turn = turn_;
+    ++holders_[open_];
+}
+
+void Pool::reclaim() {
+    tenants_.for_each([this](Tenancy& tenant) {
+        const std::uint64_t consumed = tenant.ring.consumed.load(std::memory_order_acquire);
+        for (; !tenant.leases.empty() && tenant.leases.front().until <= consumed;
+             tenant.leases.pop_front()) {
+            release(tenant.leases.front().slab);
+        }
+        if (!tenant.leases.empty()) return;
+        tenant.turn = 0;
+        tenant.unlink();
+    });
+}
+
+void Pool::release(std::uint32_t slab) {
+    if (--holders_[slab] == 0) free_.push_back(slab);
+}
+
+}  // namespace godwit::shm

@@ -1,0 +1,71 @@
+#pragma once
+
+#include "base/fifo.hpp"
+#include "base/intrusive_list.hpp"
+#include "transports/shm/layout.hpp"
+#include "transports/shm/shared_memory.hpp"
+
+namespace godwit::shm {
+
+// The slabs in which one channel has packets that its receiver may still read.
+struct Tenancy : Link<> {
+    struct Lease {
+        std::uint32_t slab;
+        std::uint64_t until;  // the ring position after the last of those packets
+    };
+
+    explicit Tenancy(const Ring& watched) : ring(watched) {}
+
+    const Ring& ring;
+    Fifo<Lease> leases;
+    std::uint64_t turn = 0;  // of the newest lease's slab, or 0 if there is none
+};
+
+// One sender's buffer for all of its peers. Packets follow each other through the open slab, and a
+// slab is free again once every receiver with packets in it has moved on. Slabs are reused oldest
+// first, by when their lines have left both sides' caches.
+class Pool : Pinned {
+public:
+    Pool();
+
+    const FileDescriptor& file() const { return file_; }
+
+    // Room for `least` to `most` bytes, placed so that byte `aligned` of it starts a cache line.
+    // Empty if the tenant has had its share.
+    MutableBytes reserve(Tenancy& tenant, std::size_t least, std::size_t most,
+                         std::size_t aligned) {
+        const std::size_t padding = -aligned % cache_line;
+        if ((tenant.turn != turn_ || next_ + padding + least > end_) &&
+            !admit(tenant, padding + least)) {
+            return {};
+        }
+        return {memory_.get() + next_ + padding, std::min(most, end_ - next_ - padding)};
+    }
+
+    // Keeps the start of the last reservation until the tenant's ring is consumed up to `until`.
+    PoolSpan commit(Tenancy& tenant, Bytes used, std::uint64_t until) {
+        if (tenant.turn != turn_) lease(tenant);
+        tenant.leases.back().until = until;
+        const auto offset = static_cast<std::size_t>(used.data() - memory_.get());
+        next_ = round_up(offset + used.size(), cache_line);
+        return {static_cast<std::uint32_t>(offset), static_cast<std::uint32_t>(used.size())};
+    }
+
+private:
+    bool admit(Tenancy& tenant, std::size_t bytes);
+    void lease(Tenancy& tenant);
+    void reclaim();
+    void release(std::uint32_t slab);
+
+    std::size_t next_ = 0;
+    std::size_t end_ = slab_bytes;
+    std::uint64_t turn_ = 1;  // counts the slabs opened
+    FileDescriptor file_;
+    Mapping memory_;
+    std::uint32_t open_ = 0;
+    std::array<std::uint32_t, slab_count> holders_{1};  // the pool itself holds the open slab
+    Fifo<std::uint32_t> free_;
+    IntrusiveList<Tenancy> tenants_;  // those with leases
+};
+
+}  // namespace godwit::shm

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "base/handles.hpp"
+
+namespace godwit::shm {
+
+// Memory with no name, so that nothing is left behind and /dev/shm does not matter. Its pages exist
+// from the start and its size is sealed: touching a mapping can never raise SIGBUS.
+FileDescriptor create_memory(const char* purpose, std::size_t bytes);
+
+// Fails unless the file is sealed at that size. A forked child does not inherit the mapping.
+Mapping map_memory(const FileDescriptor& file, std::size_t bytes, int protection);
+
+// One T in memory that another process maps too.
+template <class T>
+class Shared {
+public:
+    Shared() = default;
+    explicit Shared(const FileDescriptor& file)
+        : mapping_(map_memory(file, sizeof(T), PROT_READ | PROT_WRITE)) {}
+
+    T* operator->() const { return reinterpret_cast<T*>(mapping_.get()); }
+    T& operator*() const { return *operator->(); }
+
+private:
+    Mapping mapping_;
+};
+
+}  // namespace godwit::shm

@@ -21,6 +21,10 @@ LINK_ALL_OF_GODWIT = -Wl,--whole-archive,.libs/libgodwit.a,--no-whole-archive
 
 include base/build.am
 include transports/build.am
+include transports/self/build.am
+include transports/shm/build.am
+include component/engine/build.am
+include component/ompi/build.am
 
 include contrib/build.am
 include tests/unit/build.am

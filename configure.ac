@@ -23,6 +23,9 @@ AS_IF([test -z "$PKG_CONFIG"], [AC_MSG_ERROR([install the package pkg-config])])
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR], [-Werror])])
 
+AC_SUBST([VERSION_CPPFLAGS], ["m4_bpatsubst(AC_PACKAGE_VERSION, [\(.*\)\.\(.*\)\.\(.*\)],
+    [-DGODWIT_MAJOR=\1 -DGODWIT_MINOR=\2 -DGODWIT_RELEASE=\3])"])
+
 GODWIT_CHECK_OMPI
 PKG_CHECK_MODULES([HWLOC], [hwloc >= 2], [],
     [AC_MSG_ERROR([hwloc 2 not found; install the package libhwloc-dev])])

@@ -1,0 +1,115 @@
+// The MCA component and the life cycle of the PML.
+
+#include <climits>
+#include <cstdio>
+
+#include "component/engine/diagnostics.hpp"
+#include "component/ompi/progress.hpp"
+#include "component/ompi/release.hpp"
+#include "component/ompi/variables.hpp"
+
+namespace godwit::ompi {
+
+alignas(Pml) std::array<std::byte, sizeof(Pml)> pml_storage;
+bool pml_is_running = false;
+
+Pml::Pml(const Job& job, Parameters parameters, bool threads)
+    : lock(threads), engine(runtime, job, std::move(parameters)) {}
+
+namespace {
+
+constexpr std::uint32_t most_communicators = (1U << 24) - 1;
+constexpr int priority_when_named = 100;
+
+int add_comm(ompi_communicator_t* handle) noexcept {
+    return guarded([&] {
+        const Locked locked;
+        handle->c_pml_comm = reinterpret_cast<decltype(handle->c_pml_comm)>(
+            &pml().engine.add_communicator(context_of(*handle), Rank{handle->c_my_rank},
+                                           handle->c_remote_group->grp_proc_count, handle));
+        return OMPI_SUCCESS;
+    });
+}
+
+int del_comm(ompi_communicator_t* handle) noexcept {
+    return guarded([&] {
+        if (pml_is_running && handle->c_pml_comm != nullptr) {
+            const Locked locked;
+            pml().engine.remove_communicator(communicator_of(handle));
+        }
+        handle->c_pml_comm = nullptr;
+        return OMPI_SUCCESS;
+    });
+}
+
+int dump(ompi_communicator_t* /*communicator*/, int /*verbose*/) noexcept {
+    return guarded([] {
+        const Locked locked;
+        std::fputs(concat("godwit:", describe_queues(pml().engine), '\n').c_str(), stderr);
+        return OMPI_SUCCESS;
+    });
+}
+
+mca_pml_base_module_t make_module() {
+    mca_pml_base_module_t module{};
+    // Peers are connected on first use, so there is nothing to add or delete.
+    module.pml_add_procs = [](ompi_proc_t** procs, std::size_t count) {
+        return mca_pml_base_pml_check_selected("godwit", procs, count);
+    };
+    module.pml_del_procs = [](ompi_proc_t**, std::size_t) -> int { return OMPI_SUCCESS; };
+    module.pml_enable = [](bool) -> int { return OMPI_SUCCESS; };
+    module.pml_progress = progress;
+    module.pml_add_comm = add_comm;
+    module.pml_del_comm = del_comm;
+    module.pml_start = start_requests;
+    module.pml_dump = dump;
+    module.pml_max_contextid = most_communicators;
+    module.pml_max_tag = INT_MAX;
+    install_sends(module);
+    install_receives(module);
+    install_probes(module);
+    return module;
+}
+
+mca_pml_base_module_t* init(int* priority, bool /*progress_threads*/, bool mpi_threads) noexcept {
+    return guarded([&] {
+        const Job job = this_job();
+        new (&pml_storage) Pml(job, read_parameters(), mpi_threads || opal_using_threads());
+        pml_is_running = true;
+        const Engine& engine = pml().engine;
+        publish_address(engine.address());
+        if (engine.commons().settings.report && job.self.rank == 0) {
+            pml().runtime.say_once("transports",
+                                   concat("transports of ", pml().runtime.describe(job.self), ':',
+                                          describe_lanes(engine)));
+        }
+        take_over_waits();
+        static mca_pml_base_module_t module = make_module();
+        *priority = priority_when_named;
+        return &module;
+    });
+}
+
+int finalize() noexcept {
+    if (std::exchange(pml_is_running, false)) {
+        give_back_waits();
+        pml().~Pml();
+    }
+    return OMPI_SUCCESS;
+}
+
+int register_component() noexcept {
+    guarded(register_variables);
+    return OMPI_SUCCESS;
+}
+
+}  // namespace
+}  // namespace godwit::ompi
+
+mca_pml_base_component_2_0_0_t mca_pml_godwit_component = {
+    .pmlm_version = {MCA_PML_BASE_VERSION_2_0_0, .mca_component_name = "godwit",
+                     MCA_BASE_MAKE_VERSION(component, GODWIT_MAJOR, GODWIT_MINOR, GODWIT_RELEASE),
+                     .mca_register_component_params = godwit::ompi::register_component},
+    .pmlm_init = godwit::ompi::init,
+    .pmlm_finalize = godwit::ompi::finalize,
+};

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <memory>
+
+#include "component/engine/buffer.hpp"
+#include "component/ompi/open_mpi.hpp"
+
+namespace godwit::ompi {
+
+// A buffer as MPI calls name it.
+struct TypedBuffer {
+    const void* address;
+    std::size_t count;
+    ompi_datatype_t* type;
+
+    // The cheap test, which misses some contiguous buffers.
+    bool is_plain() const { return (type->super.flags & OPAL_DATATYPE_FLAG_NO_GAPS) != 0; }
+    std::size_t size() const { return count * type->super.size; }
+    // `address` may be MPI_BOTTOM, so the sum is made in numbers.
+    std::byte* at(std::ptrdiff_t displacement) const {
+        return pointer_at(reinterpret_cast<std::uintptr_t>(address) +
+                          static_cast<std::uintptr_t>(displacement));
+    }
+    Bytes plain_bytes() const { return {at(type->super.true_lb), size()}; }
+};
+
+// Null if the bytes are contiguous after all. The packer outlasts MPI_Type_free.
+std::unique_ptr<Packer> make_packer(const TypedBuffer& buffer);
+
+// `packer` must be null, and receives what the result refers to.
+[[gnu::always_inline]] inline Buffer to_buffer(const TypedBuffer& typed,
+                                               std::unique_ptr<Packer>& packer) {
+    if (!typed.is_plain()) [[unlikely]]
+        packer = make_packer(typed);
+    return {typed.at(typed.type->super.true_lb), typed.size(), packer.get()};
+}
+
+}  // namespace godwit::ompi

@@ -1,0 +1,32 @@
+#include "component/ompi/idler.hpp"
+
+#include <thread>
+
+namespace godwit::ompi {
+namespace {
+
+// A yield that comes back sooner ran nobody else.
+constexpr std::chrono::nanoseconds shortest_switch{1200};
+// One that takes longer lost a time slice to a process that does not yield in turn.
+constexpr std::chrono::microseconds longest_turn{700};
+// The scheduler sometimes keeps a yielding thread on although others wait.
+constexpr unsigned lone_yields_to_be_alone = 8;
+
+}  // namespace
+
+void Idler::rest() {
+    const Clock::time_point start = Clock::now();
+    std::this_thread::yield();
+    const Clock::duration away = Clock::now() - start;
+    note_progress();
+    if (away < shortest_switch) {
+        const unsigned lone = lone_yields_.load(std::memory_order_relaxed) + 1;
+        set(lone_yields_, lone);
+        if (lone >= lone_yields_to_be_alone) set(patience_, patience_alone);
+        return;
+    }
+    set(lone_yields_, 0);
+    set(patience_, away < longest_turn ? patience_among_waiters : patience_beside_a_worker);
+}
+
+}  // namespace godwit::ompi

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <mutex>
+
+#include "component/engine/engine.hpp"
+#include "component/ompi/engine_lock.hpp"
+#include "component/ompi/idler.hpp"
+#include "component/ompi/request.hpp"
+#include "component/ompi/runtime.hpp"
+#include "component/ompi/stall_watch.hpp"
+
+namespace godwit::ompi {
+
+// The selected PML, from its init to its finalize.
+struct Pml : Pinned {
+    Pml(const Job& job, Parameters parameters, bool threads);
+
+    static constexpr std::size_t spare_requests = 16384;
+
+    EngineLock lock;
+    std::atomic<unsigned> polls{0};  // by waiting calls; a lost update does no harm
+    Idler idler;
+    IntrusiveList<Request, Deferred> deferred;
+    StallWatch stall_watch;
+    OpenMpiRuntime runtime;
+    Engine engine;
+    Recycler<SendRequest, spare_requests> sends;
+    Recycler<ReceiveRequest, spare_requests> receives;
+};
+
+// Raw storage: a fixed address spares every call a load, and exit() in a forked child must not run
+// the destructor.
+alignas(Pml) extern std::array<std::byte, sizeof(Pml)> pml_storage [[gnu::visibility("hidden")]];
+extern bool pml_is_running [[gnu::visibility("hidden")]];
+
+[[gnu::always_inline]] inline Pml& pml() {
+    return *std::launder(reinterpret_cast<Pml*>(&pml_storage));
+}
+
+struct Locked : std::lock_guard<EngineLock> {
+    Locked() : std::lock_guard<EngineLock>(pml().lock) {}
+};
+
+inline Communicator& communicator_of(ompi_communicator_t* communicator) {
+    return *reinterpret_cast<Communicator*>(communicator->c_pml_comm);
+}
+
+inline Signature pattern_of(int source, int tag) {
+    static_assert(Rank{MPI_ANY_SOURCE} == any_source && Tag{MPI_ANY_TAG} == any_tag);
+    return {Rank{source}, Tag{tag}};
+}
+
+// Ends an operation's ownership of its request, inside an engine call. A completion callback or the
+// release of a communicator could come back into the PML, so those wait for `settle_deferred`.
+[[gnu::always_inline]] inline void complete(Request& request) {
+    if (request.req_complete_cb != nullptr || request.owners == 1) [[unlikely]] {
+        return pml().deferred.push_back(request);
+    }
+    --request.owners;
+    ompi_request_complete(&request, true);
+}
+
+// Each file fills in its own part of the module.
+void install_sends(mca_pml_base_module_t& module);
+void install_receives(mca_pml_base_module_t& module);
+void install_probes(mca_pml_base_module_t& module);
+
+}  // namespace godwit::ompi

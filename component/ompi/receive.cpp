@@ -1,0 +1,146 @@
+#include "component/ompi/progress.hpp"
+
+namespace godwit::ompi {
+namespace {
+
+int cancel_receive(ompi_request_t* handle, int /*complete*/) noexcept {
+    auto& request = static_cast<ReceiveRequest&>(*handle);
+    const Locked locked;
+    if (Engine::cancel(request)) {
+        fill_status(request.req_status, {request.pattern, 0}, 0);
+        request.req_status._cancelled = 1;
+        complete(request);
+    }
+    return OMPI_SUCCESS;
+}
+
+// The lock must be held.
+[[gnu::always_inline]] inline ReceiveRequest& new_receive(const TypedBuffer& typed,
+                                                          Signature pattern,
+                                                          ompi_communicator_t* communicator,
+                                                          bool persistent) {
+    ReceiveRequest& request = pml().receives.take();
+    request.prepare(communicator, persistent);
+    request.communicator = &communicator_of(communicator);
+    request.pattern = pattern;
+    request.buffer = to_buffer(typed, request.packer);
+    return request;
+}
+
+[[gnu::always_inline]] inline void post(ReceiveRequest& request) {
+    request.activate();
+    ++request.owners;
+    pml().engine.start(request);
+}
+
+int irecv_init(void* address, std::size_t count, ompi_datatype_t* type, int source, int tag,
+               ompi_communicator_t* communicator, ompi_request_t** handle) noexcept {
+    return guarded([&] {
+        const Locked locked;
+        *handle = &new_receive({address, count, type}, pattern_of(source, tag), communicator, true);
+        return OMPI_SUCCESS;
+    });
+}
+
+int irecv(void* address, std::size_t count, ompi_datatype_t* type, int source, int tag,
+          ompi_communicator_t* communicator, ompi_request_t** handle) noexcept {
+    return guarded([&] {
+        const Locked locked;
+        ReceiveRequest& request =
+            new_receive({address, count, type}, pattern_of(source, tag), communicator, false);
+        *handle = &request;
+        post(request);
+        return OMPI_SUCCESS;
+    });
+}
+
+// `start` hands the operation to the engine.
+template <class Start>
+[[gnu::always_inline]] inline int receive_now(const TypedBuffer& typed,
+                                              ompi_communicator_t* communicator,
+                                              ompi_status_public_t* status, Start start) {
+    std::unique_ptr<Packer> packer;
+    Awaited<Receive> operation;
+    operation.communicator = &communicator_of(communicator);
+    operation.buffer = to_buffer(typed, packer);
+    {
+        const Locked locked;
+        start(operation);
+    }
+    operation.wait();
+    ompi_status_public_t ignored;
+    return fill_status(status != nullptr ? *status : ignored, operation.status,
+                       operation.buffer.size);
+}
+
+int recv(void* address, std::size_t count, ompi_datatype_t* type, int source, int tag,
+         ompi_communicator_t* communicator, ompi_status_public_t* status) noexcept {
+    return guarded([&] {
+        return receive_now({address, count, type}, communicator, status, [&](Receive& operation) {
+            operation.pattern = pattern_of(source, tag);
+            pml().engine.start(operation);
+        });
+    });
+}
+
+// What a matched probe took, including its reference to the communicator.
+class ProbedMessage : Pinned {
+public:
+    explicit ProbedMessage(ompi_message_t** handle)
+        : communicator((*handle)->comm), message(*static_cast<Message*>((*handle)->req_ptr)) {
+        ompi_message_return(std::exchange(*handle, &ompi_message_null.message));
+    }
+    ~ProbedMessage() { release(communicator); }
+
+    ompi_communicator_t* const communicator;
+    Message& message;
+};
+
+int imrecv(void* address, std::size_t count, ompi_datatype_t* type, ompi_message_t** message,
+           ompi_request_t** handle) noexcept {
+    return guarded([&] {
+        const ProbedMessage probed(message);
+        const Locked locked;
+        ReceiveRequest& request = new_receive(
+            {address, count, type}, probed.message.status.signature, probed.communicator, false);
+        *handle = &request;
+        request.activate();
+        ++request.owners;
+        pml().engine.start(probed.message, request);
+        return OMPI_SUCCESS;
+    });
+}
+
+int mrecv(void* address, std::size_t count, ompi_datatype_t* type, ompi_message_t** message,
+          ompi_status_public_t* status) noexcept {
+    return guarded([&] {
+        const ProbedMessage probed(message);
+        return receive_now(
+            {address, count, type}, probed.communicator, status,
+            [&](Receive& operation) { pml().engine.start(probed.message, operation); });
+    });
+}
+
+}  // namespace
+
+ReceiveRequest::ReceiveRequest() {
+    req_cancel = cancel_receive;
+    on_done = [](Receive& receive) {
+        auto& request = static_cast<ReceiveRequest&>(receive);
+        request.req_status.MPI_ERROR =
+            fill_status(request.req_status, receive.status, receive.buffer.size);
+        complete(request);
+    };
+}
+
+void start_receive(ReceiveRequest& request) { post(request); }
+
+void install_receives(mca_pml_base_module_t& module) {
+    module.pml_irecv_init = irecv_init;
+    module.pml_irecv = irecv;
+    module.pml_recv = recv;
+    module.pml_imrecv = imrecv;
+    module.pml_mrecv = mrecv;
+}
+
+}  // namespace godwit::ompi

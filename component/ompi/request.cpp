@@ -1,0 +1,77 @@
+#include "component/ompi/request.hpp"
+
+#include "component/ompi/pml.hpp"
+
+namespace godwit::ompi {
+namespace {
+
+// Freeing a datatype can run the user's attribute callbacks, so the lock must be free.
+[[gnu::noinline]] void release_extras(Request& request) {
+    request.packer.reset();
+    if (void* const copy = std::exchange(request.attached_copy, nullptr)) {
+        mca_pml_base_bsend_request_free(copy);
+    }
+}
+
+[[gnu::always_inline]] inline void disown(Request& request) {
+    Pml& state = pml();
+    std::unique_lock lock(state.lock);
+    if (--request.owners != 0) return;
+    if (request.packer || request.attached_copy != nullptr) [[unlikely]] {
+        lock.unlock();
+        release_extras(request);
+        lock.lock();
+    }
+    ompi_communicator_t* const communicator = request.req_mpi_object.comm;
+    OMPI_REQUEST_FINI(&request);
+    if (request.sends) {
+        state.sends.give(static_cast<SendRequest&>(request));
+    } else {
+        state.receives.give(static_cast<ReceiveRequest&>(request));
+    }
+    lock.unlock();
+    release(communicator);
+}
+
+int free_request(ompi_request_t** handle) noexcept {
+    disown(static_cast<Request&>(*std::exchange(*handle, &ompi_request_null.request)));
+    return OMPI_SUCCESS;
+}
+
+}  // namespace
+
+Request::Request() : ompi_request_t{} {
+    OBJ_CONSTRUCT(static_cast<ompi_request_t*>(this), ompi_request_t);
+    req_type = OMPI_REQUEST_PML;
+    req_start = start_requests;
+    req_free = free_request;
+}
+
+Request::~Request() { OBJ_DESTRUCT(static_cast<ompi_request_t*>(this)); }
+
+int start_requests(std::size_t count, ompi_request_t** requests) noexcept {
+    return guarded([&] {
+        for (ompi_request_t* const handle : std::span(requests, count)) {
+            if (handle == nullptr || handle->req_start != start_requests) continue;
+            if (auto& request = static_cast<Request&>(*handle); request.sends) {
+                start_send(static_cast<SendRequest&>(request));
+            } else {
+                const Locked locked;
+                start_receive(static_cast<ReceiveRequest&>(request));
+            }
+        }
+        return OMPI_SUCCESS;
+    });
+}
+
+void settle_deferred() {
+    Pml& state = pml();
+    for (std::unique_lock lock(state.lock); !state.deferred.empty(); lock.lock()) {
+        Request& request = state.deferred.pop_front();
+        lock.unlock();
+        ompi_request_complete(&request, true);
+        disown(request);
+    }
+}
+
+}  // namespace godwit::ompi

@@ -1,0 +1,73 @@
+#pragma once
+
+#include "component/engine/operations.hpp"
+#include "component/ompi/datatype.hpp"
+
+namespace godwit::ompi {
+
+struct Deferred;
+
+// Godwit's own members are guarded by the engine lock.
+struct Request : ompi_request_t, Link<Deferred> {
+    Request();
+    ~Request();
+
+    // The user's handle, and each unfinished operation. The last to let go recycles the request.
+    std::uint8_t owners = 0;
+    bool sends = false;
+    std::unique_ptr<Packer> packer;
+    void* attached_copy = nullptr;  // its part of the buffer from MPI_Buffer_attach
+
+    [[gnu::always_inline]] void prepare(ompi_communicator_t* communicator, bool persistent) {
+        OMPI_REQUEST_INIT(this, persistent);
+        req_mpi_object.comm = communicator;
+        retain(communicator);
+        owners = 1;
+    }
+
+    [[gnu::always_inline]] void activate() {
+        req_state = OMPI_REQUEST_ACTIVE;
+        req_complete = REQUEST_PENDING;
+        req_status.MPI_ERROR = MPI_SUCCESS;
+        req_status._cancelled = 0;
+    }
+};
+
+struct SendRequest : Request, Send {
+    SendRequest();
+
+    struct Withdrawal : Cancel {
+        SendRequest* request = nullptr;
+    };
+
+    Rank destination{};
+    bool buffered = false;
+    std::uint8_t unfinished = 0;  // the send and its cancel
+    bool cancellable = false;
+    Withdrawal withdrawal;
+};
+
+struct ReceiveRequest : Request, Receive {
+    ReceiveRequest();
+};
+
+// Fills in what a receive's status says, and gives its error code.
+[[gnu::always_inline]] inline int fill_status(ompi_status_public_t& status, const Status& message,
+                                              std::size_t capacity) {
+    status.MPI_SOURCE = static_cast<int>(message.signature.source);
+    status.MPI_TAG = static_cast<int>(message.signature.tag);
+    status._ucount = std::min(message.size, capacity);
+    status._cancelled = 0;
+    return message.size > capacity ? MPI_ERR_TRUNCATE : MPI_SUCCESS;
+}
+
+// The module's and the requests' start function.
+int start_requests(std::size_t count, ompi_request_t** requests) noexcept;
+// Completes and lets go of the requests that `complete` had to put off. The lock must be free.
+void settle_deferred();
+
+// The lock must be held for the first, and free for the second.
+void start_receive(ReceiveRequest& request);
+void start_send(SendRequest& request);
+
+}  // namespace godwit::ompi

@@ -1,0 +1,232 @@
+#include "component/ompi/progress.hpp"
+
+namespace godwit::ompi {
+namespace {
+
+using Mode = mca_pml_base_send_mode_t;
+
+// Null unless the message has left already. The lock must be held.
+[[gnu::always_inline]] inline Sender* send_brief(ompi_communicator_t* handle, Rank destination,
+                                                 Tag tag, Bytes payload) {
+    const Communicator& communicator = communicator_of(handle);
+    Peer* const peer = Engine::known_peer(communicator, destination);
+    const bool sent = peer != nullptr && peer->sender.send_brief(communicator.origin, tag, payload);
+    return sent ? &peer->sender : nullptr;
+}
+
+void finish_one(SendRequest& request) {
+    if (--request.unfinished == 0) complete(request);
+}
+
+// Even a send that is complete can be taken back while no receive has matched it. The request then
+// waits again, for the receiver's answer.
+int cancel_send(ompi_request_t* handle, int /*complete*/) noexcept {
+    return guarded([&]() -> int {
+        auto& request = static_cast<SendRequest&>(*handle);
+        const Locked locked;
+        if (request.req_state != OMPI_REQUEST_ACTIVE ||
+            !std::exchange(request.cancellable, false)) {
+            return OMPI_SUCCESS;
+        }
+        if (request.unfinished++ == 0) {
+            ++request.owners;
+            request.req_complete = REQUEST_PENDING;
+        }
+        request.withdrawal.number = request.number;
+        request.withdrawal.tag = request.tag;
+        pml().engine.start(communicator_of(request.req_mpi_object.comm), request.destination,
+                           request.withdrawal);
+        return OMPI_SUCCESS;
+    });
+}
+
+// The lock must be held.
+[[gnu::always_inline]] inline SendRequest& new_send(ompi_communicator_t* communicator,
+                                                    Rank destination, Tag tag, bool persistent) {
+    SendRequest& request = pml().sends.take();
+    request.prepare(communicator, persistent);
+    request.destination = destination;
+    request.tag = tag;
+    // osc/pt2pt reads the tag of its sends.
+    request.req_status.MPI_TAG = static_cast<int>(tag);
+    return request;
+}
+
+// For a message that needs its request no longer, except to be cancelled. The lock must be held.
+[[gnu::always_inline]] inline void mark_sent(SendRequest& request, MessageNumber number) {
+    request.activate();
+    request.number = number;
+    request.cancellable = true;
+    if (request.req_complete_cb == nullptr) [[likely]] {
+        request.req_complete = REQUEST_COMPLETED;
+    } else {
+        ++request.owners;
+        complete(request);
+    }
+}
+
+// The lock must be held.
+void launch(SendRequest& request) {
+    request.activate();
+    request.cancellable = true;
+    request.unfinished = 1;
+    ++request.owners;
+    pml().engine.start(communicator_of(request.req_mpi_object.comm), request.destination, request);
+}
+
+// Sends a copy from the attached buffer, under a request that no user holds. Gives its number.
+std::optional<MessageNumber> send_buffered(ompi_communicator_t* communicator, Rank destination,
+                                           Tag tag, const Buffer& buffer) {
+    // A failed attempt makes progress, which may free some room.
+    void* room = nullptr;
+    for (int attempt = 0; attempt < 2 && room == nullptr && buffer.size != 0; ++attempt) {
+        room = mca_pml_base_bsend_request_alloc_buf(buffer.size);
+    }
+    if (room == nullptr && buffer.size != 0) return std::nullopt;
+    const MutableBytes copy(static_cast<std::byte*>(room), buffer.size);
+    buffer.read(0, copy);
+
+    const Locked locked;
+    SendRequest& request = new_send(communicator, destination, tag, false);
+    request.attached_copy = room;
+    request.buffer = {copy.data(), copy.size()};
+    request.synchronous = false;
+    request.owners = 0;
+    launch(request);
+    return request.number;
+}
+
+[[gnu::noinline]] void start_buffered(SendRequest& request) {
+    const auto number = send_buffered(request.req_mpi_object.comm, request.destination, request.tag,
+                                      request.buffer);
+    const Locked locked;
+    mark_sent(request, number.value_or(0));
+    if (number) return;
+    request.cancellable = false;
+    request.req_status.MPI_ERROR = MPI_ERR_BUFFER;
+}
+
+SendRequest& describe_send(const TypedBuffer& typed, int destination, int tag, Mode mode,
+                           ompi_communicator_t* communicator, bool persistent) {
+    const Locked locked;
+    SendRequest& request = new_send(communicator, Rank{destination}, Tag{tag}, persistent);
+    request.buffer = to_buffer(typed, request.packer);
+    request.buffered = mode == MCA_PML_BASE_SEND_BUFFERED;
+    request.synchronous = mode == MCA_PML_BASE_SEND_SYNCHRONOUS;
+    return request;
+}
+
+int isend_init(const void* address, std::size_t count, ompi_datatype_t* type, int destination,
+               int tag, Mode mode, ompi_communicator_t* communicator,
+               ompi_request_t** handle) noexcept {
+    return guarded([&]() -> int {
+        *handle =
+            &describe_send({address, count, type}, destination, tag, mode, communicator, true);
+        return OMPI_SUCCESS;
+    });
+}
+
+[[gnu::noinline]] int isend_any(const TypedBuffer& typed, int destination, int tag, Mode mode,
+                                ompi_communicator_t* communicator, ompi_request_t** handle) {
+    SendRequest& request = describe_send(typed, destination, tag, mode, communicator, false);
+    *handle = &request;
+    start_send(request);
+    if (!request.buffered || request.req_status.MPI_ERROR == MPI_SUCCESS) return OMPI_SUCCESS;
+    ompi_request_free(handle);
+    return OMPI_ERR_BUFFER;
+}
+
+int isend(const void* address, std::size_t count, ompi_datatype_t* type, int destination, int tag,
+          Mode mode, ompi_communicator_t* communicator, ompi_request_t** handle) noexcept {
+    return guarded([&]() -> int {
+        const TypedBuffer typed{address, count, type};
+        if (typed.is_plain() && mode != MCA_PML_BASE_SEND_SYNCHRONOUS) [[likely]] {
+            const Locked locked;
+            if (const Sender* const sender =
+                    send_brief(communicator, Rank{destination}, Tag{tag}, typed.plain_bytes())) {
+                // Collectives never cancel a send.
+                if (tag < 0) {
+                    *handle = &ompi_request_empty;
+                    return OMPI_SUCCESS;
+                }
+                SendRequest& request = new_send(communicator, Rank{destination}, Tag{tag}, false);
+                mark_sent(request, sender->next_number() - 1);
+                *handle = &request;
+                return OMPI_SUCCESS;
+            }
+        }
+        return isend_any({address, count, type}, destination, tag, mode, communicator, handle);
+    });
+}
+
+[[gnu::noinline]] int send_any(const TypedBuffer& typed, Rank destination, Tag tag, Mode mode,
+                               ompi_communicator_t* communicator) {
+    std::unique_ptr<Packer> packer;
+    Awaited<Send> operation;
+    operation.buffer = to_buffer(typed, packer);
+    if (mode == MCA_PML_BASE_SEND_BUFFERED) {
+        return send_buffered(communicator, destination, tag, operation.buffer) ? OMPI_SUCCESS
+                                                                               : OMPI_ERR_BUFFER;
+    }
+    operation.tag = tag;
+    operation.synchronous = mode == MCA_PML_BASE_SEND_SYNCHRONOUS;
+    {
+        const Locked locked;
+        pml().engine.start(communicator_of(communicator), destination, operation);
+    }
+    operation.wait();
+    return OMPI_SUCCESS;
+}
+
+int send(const void* address, std::size_t count, ompi_datatype_t* type, int destination, int tag,
+         Mode mode, ompi_communicator_t* communicator) noexcept {
+    return guarded([&]() -> int {
+        const TypedBuffer typed{address, count, type};
+        if (typed.is_plain() && mode != MCA_PML_BASE_SEND_SYNCHRONOUS) [[likely]] {
+            const Locked locked;
+            if (send_brief(communicator, Rank{destination}, Tag{tag}, typed.plain_bytes()) !=
+                nullptr) {
+                return OMPI_SUCCESS;
+            }
+        }
+        return send_any({address, count, type}, Rank{destination}, Tag{tag}, mode, communicator);
+    });
+}
+
+}  // namespace
+
+SendRequest::SendRequest() {
+    sends = true;
+    req_cancel = cancel_send;
+    on_done = [](Send& send) { finish_one(static_cast<SendRequest&>(send)); };
+    withdrawal.request = this;
+    withdrawal.on_done = [](Cancel& cancel) {
+        SendRequest& request = *static_cast<Withdrawal&>(cancel).request;
+        request.req_status._cancelled = cancel.succeeded ? 1 : 0;
+        finish_one(request);
+    };
+}
+
+void start_send(SendRequest& request) {
+    {
+        const Locked locked;
+        const Buffer& buffer = request.buffer;
+        if (buffer.contiguous() && !request.synchronous) {
+            if (const Sender* const sender =
+                    send_brief(request.req_mpi_object.comm, request.destination, request.tag,
+                               {buffer.data, buffer.size})) {
+                return mark_sent(request, sender->next_number() - 1);
+            }
+        }
+        if (!request.buffered) return launch(request);
+    }
+    start_buffered(request);
+}
+
+void install_sends(mca_pml_base_module_t& module) {
+    module.pml_isend_init = isend_init;
+    module.pml_isend = isend;
+    module.pml_send = send;
+}
+
+}  // namespace godwit::ompi

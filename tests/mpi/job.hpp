@@ -33,6 +33,13 @@ struct Job {
 
 extern Job job;
 
+template <class... Parts>
+std::string text_of(const Parts&... parts) {
+    std::ostringstream text;
+    (text << ... << parts);
+    return text.str();
+}
+
 // Calls MPI_Init_thread and fills in the ranks and the control communicator.
 void start_job();
 
@@ -44,9 +51,7 @@ void set_note(const std::string& text);
 std::string current_note();
 template <class... Parts>
 void note(const Parts&... parts) {
-    std::ostringstream text;
-    (text << ... << parts);
-    set_note(text.str());
+    set_note(text_of(parts...));
 }
 
 template <class Amount>

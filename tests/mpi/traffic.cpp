@@ -57,15 +57,19 @@ class Traffic {
 public:
     Traffic(const TrafficPlan& plan, const std::array<MPI_Comm, 2>& comms)
         : seed_(plan.seed), random_(plan.seed) {
-        for (int i = 0; i < plan.messages_per_rank * job.size; ++i) {
-            const Planned message{{comms.at(below(2)), below(job.size), below(distinct_tags)},
-                                  below(job.size),
+        int rank = 0;
+        int ranks = 0;
+        MPI_Comm_rank(comms[0], &rank);
+        MPI_Comm_size(comms[0], &ranks);
+        for (int i = 0; i < plan.messages_per_rank * ranks; ++i) {
+            const Planned message{{comms.at(below(2)), below(ranks), below(distinct_tags)},
+                                  below(ranks),
                                   random_size(plan.largest_power_of_two),
                                   random_()};
-            if (message.envelope.source == job.rank) unsent_.push_back(message);
-            if (message.destination == job.rank) expected_.push_back(message);
+            if (message.envelope.source == rank) unsent_.push_back(message);
+            if (message.destination == rank) expected_.push_back(message);
         }
-        random_.seed(random_() + job.rank);
+        random_.seed(random_() + rank);
     }
 
     void run() {
@@ -160,8 +164,8 @@ private:
         });
         if (oldest == expected_.end()) return require("no such message was sent", transfer);
         if (status.MPI_TAG != oldest->envelope.tag || bytes_in(status) != oldest->size) {
-            require("next in order were " + std::to_string(oldest->size) + " bytes with tag " +
-                        std::to_string(oldest->envelope.tag),
+            require(text_of("next in order were ", oldest->size, " bytes with tag ",
+                            oldest->envelope.tag),
                     transfer);
         }
         require(transfer.buffer.fault(oldest->seed, oldest->size), transfer);
@@ -170,12 +174,10 @@ private:
 
     void require(const std::string& fault, const Transfer& transfer) const {
         if (fault.empty()) return;
-        std::ostringstream text;
-        text << "traffic of seed " << seed_ << ": a receive for source " << transfer.envelope.source
-             << " and tag " << transfer.envelope.tag << " got " << bytes_in(transfer.status)
-             << " bytes from " << transfer.status.MPI_SOURCE << " with tag "
-             << transfer.status.MPI_TAG << ", but " << fault;
-        throw std::runtime_error(text.str());
+        throw std::runtime_error(text_of(
+            "traffic of seed ", seed_, ": a receive for source ", transfer.envelope.source,
+            " and tag ", transfer.envelope.tag, " got ", bytes_in(transfer.status), " bytes from ",
+            transfer.status.MPI_SOURCE, " with tag ", transfer.status.MPI_TAG, ", but ", fault));
     }
 
     std::uint64_t seed_;

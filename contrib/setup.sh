@@ -8,7 +8,9 @@
 build_packages=(autoconf autoconf-archive automake g++ libhwloc-dev libibverbs-dev libopenmpi-dev libtool make
     openmpi-bin pkg-config)
 # shellcheck disable=SC2034 # for the scripts that source this one
-test_packages=("${build_packages[@]}" libgmock-dev libgtest-dev)
+test_packages=("${build_packages[@]}" ccache libgmock-dev libgtest-dev)
+test_cxxflags='-O2 -g1'
+test_build_options=(--enable-werror "CXXFLAGS=$test_cxxflags")
 
 as_root() {
     if ((EUID == 0)); then "$@"; else sudo "$@"; fi
@@ -45,7 +47,9 @@ configure_build() {
 # Sets BUILD to the absolute path of the build that the tests and linters use.
 configure_test_build() {
     BUILD=$(realpath -m "${BUILD:-build}")
-    configure_build "$BUILD" --enable-werror CXXFLAGS='-O2 -g1'
+    # Several suites compile the same sources again in another folder.
+    export PATH=/usr/lib/ccache:$PATH CCACHE_DIR=${CCACHE_DIR:-$BUILD/ccache} CCACHE_NOHASHDIR=1
+    configure_build "$BUILD" "${test_build_options[@]}"
 }
 
 # make_in DIR TARGET...

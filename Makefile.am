@@ -1,6 +1,6 @@
 # Each folder adds its own files to these lists in its build.am.
 ACLOCAL_AMFLAGS = -I m4
-AM_CPPFLAGS = -I$(srcdir) $(HWLOC_CFLAGS)
+AM_CPPFLAGS = -I$(srcdir) $(HWLOC_CFLAGS) $(VERBS_CFLAGS)
 AM_CXXFLAGS = -std=c++20 -pthread -fvisibility=hidden -fvisibility-inlines-hidden -fno-plt \
     -Wall -Wextra -Wshadow -Wno-missing-field-initializers $(WERROR)
 
@@ -23,6 +23,8 @@ include base/build.am
 include transports/build.am
 include transports/self/build.am
 include transports/shm/build.am
+include transports/ib/build.am
+include transports/verbs/build.am
 include component/engine/build.am
 include component/ompi/build.am
 

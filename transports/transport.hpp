@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <compare>
 #include <cstdint>
 #include <memory>
@@ -65,13 +66,14 @@ public:
     virtual Blob address() const = 0;
     virtual Reach reach(ProcessId peer, Bytes address) = 0;
     // Called once per peer, also while that peer computes or connects to us. The transport owns
-    // the channel. After an Error the engine tries the next transport.
+    // the channel. After an Error the engine tries the next transport, and in the end this one
+    // again if reach has come to say "reluctantly".
     virtual Channel& connect(ProcessId peer, Bytes address) = 0;
 
     // Delivers a bounded number of packets and finishes gets and puts. Gives the number of events.
     virtual unsigned poll() = 0;
     // False while poll can have nothing to do.
-    bool needs_poll() const { return needs_poll_; }
+    bool needs_poll() const { return needs_poll_.load(std::memory_order_relaxed); }
 
     // Called only as the memory mode demands; `key` counts only without provider keys. After an
     // Error, which says why the memory cannot be registered now, the engine may copy instead.
@@ -84,7 +86,11 @@ public:
     virtual std::uint64_t counter(std::string_view /*name*/) const { return 0; }
 
 protected:
-    bool needs_poll_ = true;
+    // A transport's own thread may call this too.
+    void set_needs_poll(bool needed) { needs_poll_.store(needed, std::memory_order_relaxed); }
+
+private:
+    std::atomic<bool> needs_poll_ = true;
 };
 
 }  // namespace godwit

@@ -8,10 +8,10 @@
 #include <sys/syscall.h>
 
 #include <algorithm>
-#include <csignal>
 #include <mutex>
 
 #include "base/error.hpp"
+#include "base/service_thread.hpp"
 
 namespace godwit::ib {
 namespace {
@@ -107,19 +107,8 @@ std::shared_ptr<MemoryWatcher> MemoryWatcher::shared() {
 
 MemoryWatcher::MemoryWatcher() : events_(open_userfaultfd()), stop_(::eventfd(0, EFD_CLOEXEC)) {
     check_system(static_cast<bool>(stop_), "create an eventfd");
-    // The thread inherits this mask. A handler that ran there could call munmap and wait for ever.
-    sigset_t all;
-    sigset_t before;
-    ::sigfillset(&all);
-    ::pthread_sigmask(SIG_SETMASK, &all, &before);
-    int failure = 0;
-    try {
-        thread_ = std::thread([this] { record_events(); });
-    } catch (const std::system_error& error) {
-        failure = error.code().value();
-    }
-    ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
-    if (failure != 0) fail("cannot start a thread: ", explain_errno(failure), "; raise ulimit -u");
+    // A signal handler that ran there could call munmap and wait for ever.
+    thread_ = start_service_thread("godwit-memory", [this] { record_events(); });
 }
 
 MemoryWatcher::~MemoryWatcher() {

@@ -20,7 +20,7 @@ Capabilities self_capabilities() {
 class SelfTransport final : public Transport, Channel {
 public:
     explicit SelfTransport(Host& host) : Channel(self_capabilities()), host_(host) {
-        needs_poll_ = false;
+        set_needs_poll(false);
     }
 
     const Capabilities& capabilities() const override { return capabilities_; }
@@ -48,7 +48,7 @@ public:
         }
         if (read_ == written_) {
             read_ = written_ = 0;
-            needs_poll_ = false;
+            set_needs_poll(false);
         }
         return delivered;
     }
@@ -74,7 +74,7 @@ private:
         const Header header{label, length};
         std::memcpy(&packets_[written_], &header, sizeof header);
         written_ += footprint(length);
-        needs_poll_ = true;
+        set_needs_poll(true);
     }
 
     bool send(Label label, Bytes payload) override {

@@ -2,6 +2,7 @@
 ACLOCAL_AMFLAGS = -I m4
 AM_CPPFLAGS = -I$(srcdir) $(HWLOC_CFLAGS) $(VERBS_CFLAGS)
 AM_CXXFLAGS = -std=c++20 -pthread -fvisibility=hidden -fvisibility-inlines-hidden -fno-plt \
+    $(TUNING_CXXFLAGS) \
     -Wall -Wextra -Wshadow -Wno-missing-field-initializers $(WERROR)
 
 bin_PROGRAMS =

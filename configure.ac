@@ -15,6 +15,10 @@ AC_PROG_CXX
 AC_LANG([C++])
 AX_CHECK_COMPILE_FLAG([-std=c++20], [],
     [AC_MSG_ERROR([no C++20 compiler found; install the package g++ (12 or later)])])
+# Without the first, x86 prefetches only for reading. Merging a few scalar stores into one vector
+# store makes the message paths longer.
+AX_APPEND_COMPILE_FLAGS([-mprfchw -fno-tree-slp-vectorize], [TUNING_CXXFLAGS], [-Werror])
+AC_SUBST([TUNING_CXXFLAGS])
 AM_PROG_AR
 LT_INIT([disable-static pic-only])
 PKG_PROG_PKG_CONFIG

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstring>
 
@@ -8,7 +9,7 @@ namespace godwit {
 // The source and the target never overlap.
 using CopyKernel = void (*)(std::byte* to, const std::byte* from, std::size_t count);
 
-// Picked for this CPU at load time. Both need a count above 64.
+// Picked for this CPU at load time. Both need a count above longest_short_copy.
 // memcpy would do, but its `rep movsb` runs at a tenth of the speed on some CPUs at some
 // alignments.
 extern const CopyKernel copy_long;
@@ -19,16 +20,21 @@ extern const CopyKernel copy_streaming;
 template <std::size_t Width>
 [[gnu::always_inline]] inline void copy_ends(std::byte* to, const std::byte* from,
                                              std::size_t count) {
-    std::memcpy(to, from, Width);
-    std::memcpy(to + count - Width, from + count - Width, Width);
+    std::array<std::byte, Width> head;
+    std::array<std::byte, Width> tail;
+    std::memcpy(head.data(), from, Width);
+    std::memcpy(tail.data(), from + count - Width, Width);
+    std::memcpy(to, head.data(), Width);
+    std::memcpy(to + count - Width, tail.data(), Width);
 }
 
-// False, having done nothing, if `count` is above 64.
-[[gnu::always_inline]] inline bool copy_short(std::byte* to, const std::byte* from,
+inline constexpr std::size_t longest_short_copy = 64;
+
+[[gnu::always_inline]] inline void copy_short(std::byte* to, const std::byte* from,
                                               std::size_t count) {
-    if (count <= 16) {
-        if (count >= 8) {
-            copy_ends<8>(to, from, count);
+    if (count <= 8) {
+        if (count == 8) [[likely]] {
+            std::memcpy(to, from, 8);
         } else if (count >= 4) {
             copy_ends<4>(to, from, count);
         } else if (count >= 2) {
@@ -36,19 +42,19 @@ template <std::size_t Width>
         } else if (count == 1) {
             *to = *from;
         }
+    } else if (count <= 16) {
+        copy_ends<8>(to, from, count);
     } else if (count <= 32) {
         copy_ends<16>(to, from, count);
-    } else if (count <= 64) {
-        copy_ends<32>(to, from, count);
     } else {
-        return false;
+        copy_ends<16>(to, from, 32);
+        copy_ends<16>(to + count - 32, from + count - 32, 32);
     }
-    return true;
 }
 
 [[gnu::always_inline]] inline void copy_bytes(std::byte* to, const std::byte* from,
                                               std::size_t count) {
-    if (!copy_short(to, from, count)) copy_long(to, from, count);
+    count <= longest_short_copy ? copy_short(to, from, count) : copy_long(to, from, count);
 }
 
 }  // namespace godwit

@@ -25,7 +25,11 @@ struct Communicator {
     // No receive accepts both a user's tag and a collective's, so they need no common order.
     std::array<Matcher, 2> matchers;
 
-    Matcher& matcher(Tag tag) { return matchers[tag < any_tag ? 1 : 0]; }
+    Matcher& matcher(Tag tag) {
+        if (tag < any_tag) [[unlikely]]
+            return matchers[1];
+        return matchers[0];
+    }
 };
 
 class CommunicatorTable {

@@ -120,13 +120,12 @@ void Engine::match_or_post(Matcher& matcher, Receive& receive) {
 
 void Engine::start(Message& message, Receive& receive) {
     auto& source = static_cast<Peer&>(message.receiver->outlet());
-    receive.posted = false;
     source.receiver.claim(message, receive);
     if (source.is_awake()) advance(source);
 }
 
 bool Engine::cancel(Receive& receive) {
-    if (!receive.posted) return false;
+    if (receive.stamp == Receive::not_posted) return false;
     receive.communicator->matcher(receive.pattern.tag).posted.erase(receive);
     return true;
 }

@@ -28,6 +28,8 @@ struct Signature {
     std::uint64_t key() const { return std::bit_cast<std::uint64_t>(*this); }
 
     bool accepts(Signature message) const {
+        if (key() == message.key()) [[likely]]
+            return true;
         return (source == message.source || source == any_source) &&
                (tag == message.tag || tag == any_tag);
     }

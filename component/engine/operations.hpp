@@ -52,8 +52,9 @@ struct Receive : Link<> {
     bool attended = false;  // as for Send
 
     // The engine's.
-    bool posted = false;      // waiting for a match
-    std::uint64_t stamp = 0;  // its place in the posting order once it is indexed, else 0
+    static constexpr std::uint64_t not_posted = 0;
+    static constexpr std::uint64_t recent = 1;
+    std::uint64_t stamp = not_posted;  // or, once it is indexed, its place in the posting order
 };
 
 // Takes back a message that no receive has matched. Its Send, if not done yet, still finishes.

@@ -103,7 +103,7 @@ concept WirePacket = std::has_unique_object_representations_v<Packet> &&
 
 static_assert(WirePacket<Announcement>);
 
-[[noreturn]] inline void fail_protocol(const char* what) {
+[[noreturn, gnu::cold, gnu::noinline]] inline void fail_protocol(const char* what) {
     fail("a peer sent a malformed packet (", what, "); run the same Godwit build on every host");
 }
 

@@ -9,13 +9,12 @@ Credit stored_cost(const Message& message) {
 
 }  // namespace
 
-Matcher& Receiver::matcher(Tag tag) {
+[[gnu::always_inline]] inline Matcher& Receiver::matcher(Tag tag) {
     if (tag == any_tag || source_ <= any_source) fail_protocol("a wildcard in an envelope");
     if (arrival_.offset != arrival_.size) fail_protocol("a message inside another");
-    CommunicatorTable& communicators = outlet_.commons.communicators;
-    if (erasures_ != communicators.erasures()) {
-        communicator_ = &communicators[context_];
-        erasures_ = communicators.erasures();
+    if (!knows_communicator()) [[unlikely]] {
+        communicator_ = &communicators_[context_];
+        erasures_ = communicators_.erasures();
     }
     return communicator_->matcher(tag);
 }
@@ -95,7 +94,8 @@ void Receiver::on_announcement(Tag tag, std::size_t size, const Offer& offer) {
     ++next_number_;
 }
 
-Message& Receiver::store(Kind kind, Matcher& matcher, const Status& status) {
+[[gnu::always_inline]] inline Message& Receiver::store(Kind kind, Matcher& matcher,
+                                                       const Status& status) {
     Message& message = outlet_.commons.messages.take();
     message.status = status;
     message.receiver = this;
@@ -109,7 +109,7 @@ Message& Receiver::store(Kind kind, Matcher& matcher, const Status& status) {
     return message;
 }
 
-void Receiver::recycle(Message& message) {
+[[gnu::always_inline]] inline void Receiver::recycle(Message& message) {
     if (arrival_.message == &message) arrival_.message = nullptr;
     outlet_.commons.budget.discard(stored_cost(message));
     message.long_payload.reset();
@@ -141,7 +141,7 @@ void Receiver::drop(Message& message) {
 
 void Receiver::on_cancel(const CancelRequest& request) {
     Message* message = nullptr;
-    if (Communicator* const communicator = outlet_.commons.communicators.find(request.context)) {
+    if (Communicator* const communicator = communicators_.find(request.context)) {
         UnexpectedQueue& unexpected = communicator->matcher(request.signature.tag).unexpected;
         message = unexpected.find(request.signature.source, request.number);
         if (message != nullptr && message->receiver != this) message = nullptr;

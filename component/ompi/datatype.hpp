@@ -21,6 +21,7 @@ struct TypedBuffer {
         return pointer_at(reinterpret_cast<std::uintptr_t>(address) +
                           static_cast<std::uintptr_t>(displacement));
     }
+    Buffer plain_buffer() const { return {at(type->super.true_lb), size()}; }
     Bytes plain_bytes() const { return {at(type->super.true_lb), size()}; }
 };
 

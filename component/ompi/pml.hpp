@@ -60,6 +60,30 @@ inline Signature pattern_of(int source, int tag) {
     ompi_request_complete(&request, true);
 }
 
+// Lets go of a request. The lock must be free.
+[[gnu::always_inline]] inline void disown(Request& request) {
+    Pml& state = pml();
+    std::unique_lock lock(state.lock);
+    if (request.owners != 1) [[unlikely]] {
+        --request.owners;
+        return;
+    }
+    if (request.needs_reset || request.req_status.MPI_ERROR != MPI_SUCCESS ||
+        request.req_f_to_c_index != MPI_UNDEFINED) [[unlikely]] {
+        lock.unlock();
+        reset(request);
+        lock.lock();
+    }
+    ompi_communicator_t* const communicator = request.req_mpi_object.comm;
+    if (request.sends) {
+        state.sends.give(static_cast<SendRequest&>(request));
+    } else {
+        state.receives.give(static_cast<ReceiveRequest&>(request));
+    }
+    lock.unlock();
+    release(communicator);
+}
+
 // Each file fills in its own part of the module.
 void install_sends(mca_pml_base_module_t& module);
 void install_receives(mca_pml_base_module_t& module);

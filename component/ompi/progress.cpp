@@ -5,28 +5,51 @@ namespace {
 
 ompi_request_fns_t open_mpi_waits;
 
-// Open MPI's own functions then do the rest: statuses, errors, freeing, and other kinds of request.
-[[gnu::always_inline]] inline void await(ompi_request_t& request) {
-    if (request.req_start != start_requests || request.req_state != OMPI_REQUEST_ACTIVE) return;
+// Waits for one of Godwit's active requests, and finishes it unless it has failed. Where this gives
+// false, Open MPI's own function takes over.
+[[gnu::always_inline]] inline bool finish(ompi_request_t*& handle, ompi_status_public_t* status) {
+    if (handle->req_start != start_requests || handle->req_state != OMPI_REQUEST_ACTIVE)
+        return false;
+    auto& request = static_cast<Request&>(*handle);
     wait_until([&] {
         return __atomic_load_n(&request.req_complete, __ATOMIC_ACQUIRE) == REQUEST_COMPLETED;
     });
+    if (request.req_status.MPI_ERROR != MPI_SUCCESS) [[unlikely]]
+        return false;
+    if (status != nullptr) OMPI_COPY_STATUS(status, request.req_status, false);
+    if (request.req_persistent) {
+        request.req_state = OMPI_REQUEST_INACTIVE;
+    } else {
+        handle = &ompi_request_null.request;
+        disown(request);
+    }
+    return true;
 }
 
-int wait(ompi_request_t** request, ompi_status_public_t* status) noexcept {
-    guarded([&] { await(**request); });
-    return open_mpi_waits.req_wait(request, status);
+int wait(ompi_request_t** handle, ompi_status_public_t* status) noexcept {
+    const bool finished = guarded([&] { return finish(*handle, status); });
+    return finished ? OMPI_SUCCESS : open_mpi_waits.req_wait(handle, status);
 }
 
-int wait_all(std::size_t count, ompi_request_t** requests,
-             ompi_status_public_t* statuses) noexcept {
-    guarded([&] {
-        for (ompi_request_t* const request : std::span(requests, count)) {
-            await(*request);
-            if (request->req_status.MPI_ERROR != MPI_SUCCESS) break;
+int wait_all(std::size_t count, ompi_request_t** handles, ompi_status_public_t* statuses) noexcept {
+    return guarded([&] {
+        int result = OMPI_SUCCESS;
+        for (std::size_t index = 0; index < count; ++index) {
+            ompi_status_public_t* const status = statuses != nullptr ? &statuses[index] : nullptr;
+            if (finish(handles[index], status)) [[likely]] {
+                if (status != nullptr) status->MPI_ERROR = MPI_SUCCESS;
+                continue;
+            }
+            // After a failure Open MPI leaves what is unfinished pending, and does not wait.
+            const bool failed = REQUEST_COMPLETE(handles[index]) &&
+                                handles[index]->req_status.MPI_ERROR != MPI_SUCCESS;
+            const std::size_t run = failed ? count - index : 1;
+            if (const int code = open_mpi_waits.req_wait_all(run, &handles[index], status))
+                result = code;
+            index += run - 1;
         }
+        return result;
     });
-    return open_mpi_waits.req_wait_all(count, requests, statuses);
 }
 
 }  // namespace

@@ -9,49 +9,76 @@ int cancel_receive(ompi_request_t* handle, int /*complete*/) noexcept {
     if (Engine::cancel(request)) {
         fill_status(request.req_status, {request.pattern, 0}, 0);
         request.req_status._cancelled = 1;
+        request.needs_reset = true;
         complete(request);
     }
     return OMPI_SUCCESS;
 }
 
 // The lock must be held.
-[[gnu::always_inline]] inline ReceiveRequest& new_receive(const TypedBuffer& typed,
-                                                          Signature pattern,
-                                                          ompi_communicator_t* communicator,
-                                                          bool persistent) {
-    ReceiveRequest& request = pml().receives.take();
-    request.prepare(communicator, persistent);
-    request.communicator = &communicator_of(communicator);
+[[gnu::always_inline]] inline void describe_receive(ReceiveRequest& request, const Buffer& buffer,
+                                                    Signature pattern, Communicator& communicator,
+                                                    ompi_communicator_t* handle) {
+    request.communicator = &communicator;
     request.pattern = pattern;
-    request.buffer = to_buffer(typed, request.packer);
-    return request;
+    request.buffer = buffer;
+    request.bind(handle);
 }
 
-[[gnu::always_inline]] inline void post(ReceiveRequest& request) {
-    request.activate();
-    ++request.owners;
-    pml().engine.start(request);
+ReceiveRequest& new_receive(const TypedBuffer& typed, Signature pattern,
+                            ompi_communicator_t* communicator) {
+    ReceiveRequest& request = pml().receives.take();
+    describe_receive(request, request.adopt(typed), pattern, communicator_of(communicator),
+                     communicator);
+    return request;
 }
 
 int irecv_init(void* address, std::size_t count, ompi_datatype_t* type, int source, int tag,
                ompi_communicator_t* communicator, ompi_request_t** handle) noexcept {
     return guarded([&] {
         const Locked locked;
-        *handle = &new_receive({address, count, type}, pattern_of(source, tag), communicator, true);
+        ReceiveRequest& request =
+            new_receive({address, count, type}, pattern_of(source, tag), communicator);
+        request.make_persistent();
+        *handle = &request;
         return OMPI_SUCCESS;
     });
 }
 
-int irecv(void* address, std::size_t count, ompi_datatype_t* type, int source, int tag,
-          ompi_communicator_t* communicator, ompi_request_t** handle) noexcept {
+[[gnu::noinline, gnu::flatten]] int irecv_any(void* address, std::size_t count,
+                                              ompi_datatype_t* type, int source, int tag,
+                                              ompi_communicator_t* communicator,
+                                              ompi_request_t** handle) noexcept {
     return guarded([&] {
         const Locked locked;
         ReceiveRequest& request =
-            new_receive({address, count, type}, pattern_of(source, tag), communicator, false);
+            new_receive({address, count, type}, pattern_of(source, tag), communicator);
         *handle = &request;
-        post(request);
+        start_receive(request);
         return OMPI_SUCCESS;
     });
+}
+
+// The commonest case calls nothing.
+int irecv(void* address, std::size_t count, ompi_datatype_t* type, int source, int tag,
+          ompi_communicator_t* communicator, ompi_request_t** handle) noexcept {
+    Pml& state = pml();
+    const TypedBuffer typed{address, count, type};
+    if (typed.is_plain() && state.lock.try_lock()) [[likely]] {
+        const std::lock_guard lock(state.lock, std::adopt_lock);
+        Communicator& queues = communicator_of(communicator);
+        Matcher& matcher = queues.matcher(Tag{tag});
+        if (matcher.unexpected.empty() && state.receives.has_spare()) [[likely]] {
+            const Buffer buffer = typed.plain_buffer();
+            ReceiveRequest& request = state.receives.take_spare();
+            request.begin_operation();
+            matcher.posted.push(request);
+            describe_receive(request, buffer, pattern_of(source, tag), queues, communicator);
+            *handle = &request;
+            return OMPI_SUCCESS;
+        }
+    }
+    return irecv_any(address, count, type, source, tag, communicator, handle);
 }
 
 // `start` hands the operation to the engine.
@@ -101,11 +128,10 @@ int imrecv(void* address, std::size_t count, ompi_datatype_t* type, ompi_message
     return guarded([&] {
         const ProbedMessage probed(message);
         const Locked locked;
-        ReceiveRequest& request = new_receive(
-            {address, count, type}, probed.message.status.signature, probed.communicator, false);
+        ReceiveRequest& request = new_receive({address, count, type},
+                                              probed.message.status.signature, probed.communicator);
         *handle = &request;
-        request.activate();
-        ++request.owners;
+        request.begin_operation();
         pml().engine.start(probed.message, request);
         return OMPI_SUCCESS;
     });
@@ -133,7 +159,10 @@ ReceiveRequest::ReceiveRequest() {
     };
 }
 
-void start_receive(ReceiveRequest& request) { post(request); }
+void start_receive(ReceiveRequest& request) {
+    request.begin_operation();
+    pml().engine.start(request);
+}
 
 void install_receives(mca_pml_base_module_t& module) {
     module.pml_irecv_init = irecv_init;

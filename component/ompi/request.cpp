@@ -5,34 +5,6 @@
 namespace godwit::ompi {
 namespace {
 
-// Freeing a datatype can run the user's attribute callbacks, so the lock must be free.
-[[gnu::noinline]] void release_extras(Request& request) {
-    request.packer.reset();
-    if (void* const copy = std::exchange(request.attached_copy, nullptr)) {
-        mca_pml_base_bsend_request_free(copy);
-    }
-}
-
-[[gnu::always_inline]] inline void disown(Request& request) {
-    Pml& state = pml();
-    std::unique_lock lock(state.lock);
-    if (--request.owners != 0) return;
-    if (request.packer || request.attached_copy != nullptr) [[unlikely]] {
-        lock.unlock();
-        release_extras(request);
-        lock.lock();
-    }
-    ompi_communicator_t* const communicator = request.req_mpi_object.comm;
-    OMPI_REQUEST_FINI(&request);
-    if (request.sends) {
-        state.sends.give(static_cast<SendRequest&>(request));
-    } else {
-        state.receives.give(static_cast<ReceiveRequest&>(request));
-    }
-    lock.unlock();
-    release(communicator);
-}
-
 int free_request(ompi_request_t** handle) noexcept {
     disown(static_cast<Request&>(*std::exchange(*handle, &ompi_request_null.request)));
     return OMPI_SUCCESS;
@@ -45,15 +17,33 @@ Request::Request() : ompi_request_t{} {
     req_type = OMPI_REQUEST_PML;
     req_start = start_requests;
     req_free = free_request;
+    reset(*this);
 }
 
-Request::~Request() { OBJ_DESTRUCT(static_cast<ompi_request_t*>(this)); }
+// Freeing a datatype can run the user's attribute callbacks.
+void reset(Request& request) {
+    request.packer.reset();
+    if (void* const copy = std::exchange(request.attached_copy, nullptr)) {
+        mca_pml_base_bsend_request_free(copy);
+    }
+    OMPI_REQUEST_FINI(&request);
+    OMPI_REQUEST_INIT(&request, false);
+    request.reactivate();
+    request.needs_reset = false;
+}
+
+Request::~Request() {
+    req_state = OMPI_REQUEST_INVALID;
+    OBJ_DESTRUCT(static_cast<ompi_request_t*>(this));
+}
 
 int start_requests(std::size_t count, ompi_request_t** requests) noexcept {
     return guarded([&] {
         for (ompi_request_t* const handle : std::span(requests, count)) {
             if (handle == nullptr || handle->req_start != start_requests) continue;
-            if (auto& request = static_cast<Request&>(*handle); request.sends) {
+            auto& request = static_cast<Request&>(*handle);
+            request.reactivate();
+            if (request.sends) {
                 start_send(static_cast<SendRequest&>(request));
             } else {
                 const Locked locked;

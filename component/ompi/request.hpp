@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/recycler.hpp"
 #include "component/engine/operations.hpp"
 #include "component/ompi/datatype.hpp"
 
@@ -7,29 +8,44 @@ namespace godwit::ompi {
 
 struct Deferred;
 
-// Godwit's own members are guarded by the engine lock.
-struct Request : ompi_request_t, Link<Deferred> {
+// Godwit's own members are guarded by the engine lock. A spare request is kept as the commonest use
+// needs it: active, not persistent, with one owner and no error.
+struct Request : ompi_request_t, Recyclable, Link<Deferred> {
     Request();
     ~Request();
 
     // The user's handle, and each unfinished operation. The last to let go recycles the request.
-    std::uint8_t owners = 0;
+    std::uint8_t owners = 1;
     bool sends = false;
+    bool needs_reset = false;  // something other than an error or a Fortran handle has changed
     std::unique_ptr<Packer> packer;
     void* attached_copy = nullptr;  // its part of the buffer from MPI_Buffer_attach
 
-    [[gnu::always_inline]] void prepare(ompi_communicator_t* communicator, bool persistent) {
-        OMPI_REQUEST_INIT(this, persistent);
+    [[gnu::always_inline]] void bind(ompi_communicator_t* communicator) {
         req_mpi_object.comm = communicator;
         retain(communicator);
-        owners = 1;
     }
 
-    [[gnu::always_inline]] void activate() {
+    Buffer adopt(const TypedBuffer& typed) {
+        needs_reset |= !typed.is_plain();
+        return to_buffer(typed, packer);
+    }
+
+    void make_persistent() {
+        OMPI_REQUEST_INIT(this, true);
+        needs_reset = true;
+    }
+
+    // Undoes what the last use left.
+    [[gnu::always_inline]] void reactivate() {
         req_state = OMPI_REQUEST_ACTIVE;
-        req_complete = REQUEST_PENDING;
         req_status.MPI_ERROR = MPI_SUCCESS;
         req_status._cancelled = 0;
+    }
+
+    [[gnu::always_inline]] void begin_operation() {
+        req_complete = REQUEST_PENDING;
+        ++owners;
     }
 };
 
@@ -61,6 +77,8 @@ struct ReceiveRequest : Request, Receive {
     return message.size > capacity ? MPI_ERR_TRUNCATE : MPI_SUCCESS;
 }
 
+// Makes a request with no owners left fit to be a spare. The lock must be free.
+void reset(Request& request);
 // The module's and the requests' start function.
 int start_requests(std::size_t count, ompi_request_t** requests) noexcept;
 // Completes and lets go of the requests that `complete` had to put off. The lock must be free.

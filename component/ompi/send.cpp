@@ -28,10 +28,8 @@ int cancel_send(ompi_request_t* handle, int /*complete*/) noexcept {
             !std::exchange(request.cancellable, false)) {
             return OMPI_SUCCESS;
         }
-        if (request.unfinished++ == 0) {
-            ++request.owners;
-            request.req_complete = REQUEST_PENDING;
-        }
+        request.needs_reset = true;
+        if (request.unfinished++ == 0) request.begin_operation();
         request.withdrawal.number = request.number;
         request.withdrawal.tag = request.tag;
         pml().engine.start(communicator_of(request.req_mpi_object.comm), request.destination,
@@ -42,35 +40,33 @@ int cancel_send(ompi_request_t* handle, int /*complete*/) noexcept {
 
 // The lock must be held.
 [[gnu::always_inline]] inline SendRequest& new_send(ompi_communicator_t* communicator,
-                                                    Rank destination, Tag tag, bool persistent) {
+                                                    Rank destination, Tag tag) {
     SendRequest& request = pml().sends.take();
-    request.prepare(communicator, persistent);
     request.destination = destination;
     request.tag = tag;
     // osc/pt2pt reads the tag of its sends.
     request.req_status.MPI_TAG = static_cast<int>(tag);
+    request.bind(communicator);
     return request;
 }
 
 // For a message that needs its request no longer, except to be cancelled. The lock must be held.
 [[gnu::always_inline]] inline void mark_sent(SendRequest& request, MessageNumber number) {
-    request.activate();
     request.number = number;
     request.cancellable = true;
     if (request.req_complete_cb == nullptr) [[likely]] {
         request.req_complete = REQUEST_COMPLETED;
     } else {
-        ++request.owners;
+        request.begin_operation();
         complete(request);
     }
 }
 
 // The lock must be held.
 void launch(SendRequest& request) {
-    request.activate();
     request.cancellable = true;
     request.unfinished = 1;
-    ++request.owners;
+    request.begin_operation();
     pml().engine.start(communicator_of(request.req_mpi_object.comm), request.destination, request);
 }
 
@@ -87,8 +83,9 @@ std::optional<MessageNumber> send_buffered(ompi_communicator_t* communicator, Ra
     buffer.read(0, copy);
 
     const Locked locked;
-    SendRequest& request = new_send(communicator, destination, tag, false);
+    SendRequest& request = new_send(communicator, destination, tag);
     request.attached_copy = room;
+    request.needs_reset = true;
     request.buffer = {copy.data(), copy.size()};
     request.synchronous = false;
     request.owners = 0;
@@ -109,8 +106,9 @@ std::optional<MessageNumber> send_buffered(ompi_communicator_t* communicator, Ra
 SendRequest& describe_send(const TypedBuffer& typed, int destination, int tag, Mode mode,
                            ompi_communicator_t* communicator, bool persistent) {
     const Locked locked;
-    SendRequest& request = new_send(communicator, Rank{destination}, Tag{tag}, persistent);
-    request.buffer = to_buffer(typed, request.packer);
+    SendRequest& request = new_send(communicator, Rank{destination}, Tag{tag});
+    request.buffer = request.adopt(typed);
+    if (persistent) request.make_persistent();
     request.buffered = mode == MCA_PML_BASE_SEND_BUFFERED;
     request.synchronous = mode == MCA_PML_BASE_SEND_SYNCHRONOUS;
     return request;
@@ -149,7 +147,7 @@ int isend(const void* address, std::size_t count, ompi_datatype_t* type, int des
                     *handle = &ompi_request_empty;
                     return OMPI_SUCCESS;
                 }
-                SendRequest& request = new_send(communicator, Rank{destination}, Tag{tag}, false);
+                SendRequest& request = new_send(communicator, Rank{destination}, Tag{tag});
                 mark_sent(request, sender->next_number() - 1);
                 *handle = &request;
                 return OMPI_SUCCESS;

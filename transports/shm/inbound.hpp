@@ -26,10 +26,12 @@ public:
                 fail_corrupt();
             Bytes packet(ring().body_at(position_), header.length);
             position_ = after_record(position_, header.length);
-            if (header.form != inline_form) packet = pooled(packet);
-            const bool wanted = inbox_.deliver({header.word, header.kind}, packet);
+            if (header.form != inline_form) [[unlikely]]
+                packet = pooled(packet);
+            const bool wanted = inbox_.deliver(label_in(word), packet);
             ++delivered;
-            if (position_ >= publish_at_) publish();
+            if (position_ >= publish_at_) [[unlikely]]
+                publish();
             if (!wanted) return false;
         }
         return true;

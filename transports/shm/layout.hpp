@@ -38,6 +38,12 @@ struct RecordHeader {
 inline constexpr std::uint8_t inline_form = 1;
 inline constexpr std::uint8_t pooled_form = 2;
 
+// A header starts as a Label does, which spares taking it apart.
+inline Label label_in(std::uint64_t header) {
+    static_assert(offsetof(Label, kind) == offsetof(RecordHeader, kind));
+    return std::bit_cast<Label>(header);
+}
+
 struct PoolSpan {
     std::uint32_t offset;
     std::uint32_t length;
@@ -48,7 +54,9 @@ inline constexpr std::size_t max_inline = 256;
 
 // Positions count bytes for ever. Records of one size never straddle more lines than they must.
 constexpr std::uint64_t after_record(std::uint64_t position, std::size_t length) {
-    const std::uint64_t mask = length <= 8 ? 15 : length <= 24 ? 31 : 63;
+    if (length <= 8) [[likely]]
+        return position + 16;
+    const std::uint64_t mask = length <= 24 ? 31 : 63;
     return (position + sizeof(RecordHeader) + length + mask) & ~mask;
 }
 inline constexpr std::size_t longest_record = after_record(cache_line - 1, max_inline);

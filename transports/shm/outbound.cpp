@@ -9,6 +9,8 @@ namespace {
 constexpr std::size_t shortest_fragment = 4 * KiB;
 constexpr std::size_t longest_fragment = 32 * KiB;
 constexpr std::size_t fragments_per_message = 8;
+// The sender takes ring lines back from the receiver's cache this far ahead of need.
+constexpr std::size_t prefetch_distance = 4 * cache_line;
 
 }  // namespace
 
@@ -54,37 +56,49 @@ bool Outbound::look_for_room() {
     admission_.bell->bits.fetch_or(admission_.bell_mask, std::memory_order_release);
 }
 
+// The receiver keeps taking back the line that it polls, so that line is written last and in one
+// go: `fill` writes whatever of the body is not there yet.
+template <class Fill>
 [[gnu::always_inline]] inline void Outbound::publish(Label label, std::uint8_t form,
-                                                     std::size_t length) {
+                                                     std::size_t length, Fill fill) {
     Ring& ring = ring_;
     const std::uint64_t at = position_;
     const std::uint64_t next = position_ = after_record(at, length);
     const RecordHeader header{label.word, label.kind, form, static_cast<std::uint16_t>(length)};
     std::atomic_ref(ring.header_at(next)).store(0, std::memory_order_relaxed);
+    fill(ring.body_at(at));
     std::atomic_ref(ring.header_at(at))
         .store(std::bit_cast<std::uint64_t>(header), std::memory_order_release);
+    __builtin_prefetch(&ring.header_at(next + prefetch_distance), 1);
     if (ring.unwatched.load(std::memory_order_relaxed) != 0) [[unlikely]]
         ring_bell();
 }
 
 bool Outbound::send(Label label, Bytes payload) {
-    if (position_ >= room_until_ ||
-        !copy_short(ring_.body_at(position_), payload.data(), payload.size())) {
+    if (position_ >= room_until_ || payload.size() > longest_short_copy) [[unlikely]] {
         return send_otherwise(label, payload);
     }
-    publish(label, inline_form, payload.size());
+    publish(label, inline_form, payload.size(),
+            [payload](std::byte* body) { copy_short(body, payload.data(), payload.size()); });
     return true;
 }
 
 [[gnu::noinline]] bool Outbound::send_otherwise(Label label, Bytes payload) {
     if (!ring_has_room()) return false;
-    std::byte* room = ring_.body_at(position_);
-    if (payload.size() > max_inline) {
-        room = base_.pool.reserve(tenancy_, payload.size(), payload.size(), 0).data();
-        if (room == nullptr) return false;
+    if (payload.size() <= max_inline) {
+        const std::size_t head = std::min(payload.size(), cache_line - sizeof(RecordHeader));
+        copy_bytes(ring_.body_at(position_) + head, payload.data() + head, payload.size() - head);
+        publish(label, inline_form, payload.size(),
+                [&](std::byte* body) { copy_short(body, payload.data(), head); });
+        for (std::size_t ahead = 0; ahead < payload.size(); ahead += cache_line) {
+            __builtin_prefetch(&ring_.header_at(position_ + prefetch_distance + ahead), 1);
+        }
+        return true;
     }
-    kernel_.copy(room, payload);
-    publish_room(label, {room, payload.size()});
+    const MutableBytes room = base_.pool.reserve(tenancy_, payload.size(), payload.size(), 0);
+    if (room.empty()) return false;
+    kernel_.copy(room.data(), payload);
+    publish_room(label, room);
     return true;
 }
 
@@ -103,10 +117,10 @@ MutableBytes Outbound::find_room(std::size_t wanted, std::size_t longest, std::s
 
 void Outbound::publish_room(Label label, Bytes used) {
     std::byte* const body = ring_.body_at(position_);
-    if (used.data() == body) return publish(label, inline_form, used.size());
+    if (used.data() == body) return publish(label, inline_form, used.size(), [](std::byte*) {});
     const PoolSpan span = base_.pool.commit(tenancy_, used, after_record(position_, sizeof span));
-    std::memcpy(body, &span, sizeof span);
-    publish(label, pooled_form, sizeof span);
+    publish(label, pooled_form, sizeof span,
+            [span](std::byte* to) { std::memcpy(to, &span, sizeof span); });
 }
 
 std::optional<std::size_t> Outbound::send_part(Label label, Bytes prefix, Bytes payload,

@@ -42,7 +42,8 @@ private:
     bool send_otherwise(Label label, Bytes payload);
     MutableBytes find_room(std::size_t wanted, std::size_t longest, std::size_t aligned);
     void publish_room(Label label, Bytes used);
-    void publish(Label label, std::uint8_t form, std::size_t length);
+    template <class Fill>
+    void publish(Label label, std::uint8_t form, std::size_t length, Fill fill);
     void ring_bell();
 
     Ring& ring_;

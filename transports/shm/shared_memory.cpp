@@ -30,7 +30,9 @@ Mapping map_memory(const FileDescriptor& file, std::size_t bytes, int protection
         status.st_size != static_cast<off_t>(bytes)) {
         fail("a peer's shared memory has another layout; run the same Godwit build everywhere");
     }
-    void* const start = ::mmap(nullptr, bytes, protection, MAP_SHARED, file.get(), 0);
+    // Write faults would come page by page; read faults map many pages each, and only where needed.
+    const int flags = MAP_SHARED | ((protection & PROT_WRITE) != 0 ? MAP_POPULATE : 0);
+    void* const start = ::mmap(nullptr, bytes, protection, flags, file.get(), 0);
     check_system(start != MAP_FAILED, "map shared memory");
     Mapping mapping(static_cast<std::byte*>(start), Unmap{bytes});
     check_system(::madvise(start, bytes, MADV_DONTFORK) == 0, "hide shared memory from children");

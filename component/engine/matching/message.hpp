@@ -3,6 +3,7 @@
 #include <array>
 #include <memory>
 
+#include "base/recycler.hpp"
 #include "component/engine/operations.hpp"
 #include "component/engine/packets.hpp"
 
@@ -17,14 +18,19 @@ struct ByTag;
 struct ByIdentity;
 
 // A message that arrived before its receive.
-struct Message : Link<>, Link<BySignature>, Link<BySource>, Link<ByTag>, Link<ByIdentity> {
+struct Message : Recyclable,
+                 Link<>,
+                 Link<BySignature>,
+                 Link<BySource>,
+                 Link<ByTag>,
+                 Link<ByIdentity> {
     Status status;
     Receiver* receiver = nullptr;  // of the peer that sent it
     MessageNumber number = 0;
     Kind kind = Kind::eager;
     std::uint8_t indexes = 0;  // a bit for each index that holds it
     std::unique_ptr<std::byte[]> long_payload;
-    std::array<std::byte, 64> short_payload;  // or an announcement's Offer
+    std::array<std::byte, 56> short_payload;  // or an announcement's Offer
 
     std::byte* payload() { return long_payload ? long_payload.get() : short_payload.data(); }
 };

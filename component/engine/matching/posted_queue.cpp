@@ -18,22 +18,25 @@ Signature with_wildcards(Signature message, unsigned wildcards) {
 
 }  // namespace
 
-Receive* PostedQueue::take(Signature message) {
-    Receive* receive = indexed_ != 0 ? oldest_indexed(message) : nullptr;
-    if (receive == nullptr) receive = oldest_recent(message);
-    if (receive != nullptr) erase(*receive);
-    return receive;
+[[gnu::always_inline]] inline void PostedQueue::index_oldest() {
+    if (!index_) [[unlikely]]
+        index_ = std::make_unique<Index>();
+    auto& receive = static_cast<Receive&>(*recent_.next);
+    unlink(recent_, receive);
+    receive.stamp = ++index_->last_stamp;
+    ++index_->per_wildcards[wildcards_of(receive.pattern)];
+    ++indexed_;
+    index_->by_pattern.push_back(receive.pattern.key(), receive);
 }
 
-void PostedQueue::erase(Receive& receive) {
-    if (receive.stamp == 0) return take_next_in_line(receive);
-    receive.posted = false;
-    index_->by_pattern.erase(receive.pattern.key(), receive);
+[[gnu::always_inline]] inline void PostedQueue::forget_indexed(Receive& receive) {
+    receive.stamp = Receive::not_posted;
     --index_->per_wildcards[wildcards_of(receive.pattern)];
     --indexed_;
+    index_->by_pattern.erase(receive.pattern.key(), receive);
 }
 
-Receive* PostedQueue::oldest_indexed(Signature message) const {
+[[gnu::always_inline]] inline Receive* PostedQueue::take_indexed(Signature message) {
     Receive* oldest = nullptr;
 #pragma GCC unroll 4
     for (unsigned wildcards = 0; wildcards <= (wild_source | wild_tag); ++wildcards) {
@@ -41,28 +44,35 @@ Receive* PostedQueue::oldest_indexed(Signature message) const {
         Receive* found = index_->by_pattern.front(with_wildcards(message, wildcards).key());
         if (found != nullptr && (oldest == nullptr || found->stamp < oldest->stamp)) oldest = found;
     }
+    if (oldest != nullptr) forget_indexed(*oldest);
     return oldest;
 }
 
-Receive* PostedQueue::oldest_recent(Signature message) {
-    Receive* receive = recent_.first();
-    for (unsigned step = 0; receive != nullptr && !receive->pattern.accepts(message); ++step) {
-        Receive* const next = recent_.after(*receive);
-        if (step >= unindexed_steps) {
-            while (recent_.first() != next) index_oldest();
-        }
-        receive = next;
+Receive* PostedQueue::search(Signature message) {
+    if (indexed_ != 0) {
+        if (Receive* const receive = take_indexed(message)) return receive;
     }
-    return receive;
+    Link<>* before = &recent_;
+    for (unsigned step = 0; before->next != nullptr; ++step) {
+        auto& receive = static_cast<Receive&>(*before->next);
+        if (receive.pattern.accepts(message)) {
+            unlink(*before, receive);
+            return &receive;
+        }
+        if (step < unindexed_steps) {
+            before = &receive;
+            continue;
+        }
+        while (receive.stamp == Receive::recent) index_oldest();
+        before = &recent_;
+    }
+    return nullptr;
 }
 
-void PostedQueue::index_oldest() {
-    if (!index_) index_ = std::make_unique<Index>();
-    Receive& receive = recent_.pop_front();
-    receive.stamp = ++index_->last_stamp;
-    index_->by_pattern.push_back(receive.pattern.key(), receive);
-    ++index_->per_wildcards[wildcards_of(receive.pattern)];
-    ++indexed_;
+void PostedQueue::erase(Receive& receive) {
+    if (&receive == recent_.next) return take_next_in_line(receive);
+    while (receive.stamp == Receive::recent) index_oldest();
+    forget_indexed(receive);
 }
 
 }  // namespace godwit

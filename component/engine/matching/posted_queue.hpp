@@ -8,49 +8,60 @@
 
 namespace godwit {
 
-// Receives that wait for a message. Every indexed one is older than every one in `recent_`.
-class PostedQueue {
+// Receives that wait for a message. The recent ones form a plain list, linked forwards only; every
+// indexed one is older than all of those.
+class PostedQueue : Pinned {
 public:
-    bool empty() const { return recent_.empty() && indexed_ == 0; }
+    bool empty() const { return recent_.next == nullptr && indexed_ == 0; }
 
     void push(Receive& receive) {
-        receive.posted = true;
-        receive.stamp = 0;
-        recent_.push_back(receive);
+        Link<>* const last = std::exchange(last_, &receive);
+        receive.next = nullptr;
+        receive.stamp = Receive::recent;
+        last->next = &receive;
     }
 
     // The oldest receive, if it is cheap to see that it accepts the message.
     Receive* next_in_line(Signature message) const {
-        if (indexed_ != 0 || recent_.empty()) return nullptr;
-        return recent_.front().pattern.accepts(message) ? &recent_.front() : nullptr;
+        auto* const oldest = static_cast<Receive*>(recent_.next);
+        return indexed_ == 0 && oldest != nullptr && oldest->pattern.accepts(message) ? oldest
+                                                                                      : nullptr;
     }
-    static void take_next_in_line(Receive& receive) {
-        receive.unlink();
-        receive.posted = false;
-    }
+    void take_next_in_line(Receive& receive) { unlink(recent_, receive); }
 
     // Removes the oldest receive that accepts the message.
-    Receive* take(Signature message);
+    Receive* take(Signature message) { return empty() ? nullptr : search(message); }
     void erase(Receive& receive);
 
     template <class Visit>
     void for_each(Visit visit) const {
         if (index_) index_->by_pattern.for_each(visit);
-        recent_.for_each(visit);
+        for (Link<>* link = recent_.next; link != nullptr; link = link->next) {
+            visit(static_cast<Receive&>(*link));
+        }
     }
 
 private:
     struct Index {
         KeyedQueues<Receive> by_pattern;
         std::array<std::size_t, 4> per_wildcards{};  // how many receives have each kind of pattern
-        std::uint64_t last_stamp = 0;
+        std::uint64_t last_stamp = Receive::recent;
     };
 
-    Receive* oldest_indexed(Signature message) const;
-    Receive* oldest_recent(Signature message);
+    void unlink(Link<>& before, Receive& receive) {
+        Link<>* const after = receive.next;
+        before.next = after;
+        if (after == nullptr) last_ = &before;
+        receive.stamp = Receive::not_posted;
+    }
+
+    Receive* search(Signature message);
+    Receive* take_indexed(Signature message);
+    void forget_indexed(Receive& receive);
     void index_oldest();
 
-    IntrusiveList<Receive> recent_;
+    Link<> recent_;
+    Link<>* last_ = &recent_;
     std::size_t indexed_ = 0;
     std::unique_ptr<Index> index_;
 };

@@ -14,8 +14,7 @@ public:
           outlet_(outlet),
           fetches_(outlet) {}
 
-    // The commonest case calls nothing but the receive's on_done. It reads first and writes last:
-    // where loads may not pass stores to unknown addresses, that makes it half again as fast.
+    // The commonest case calls nothing but the receive's on_done.
     [[gnu::always_inline]] bool on_brief(Tag tag, Bytes payload) {
         const Credit cost = cost_of(payload.size());
         if (!knows_communicator() || allowance_.would_run_low(cost)) [[unlikely]] {

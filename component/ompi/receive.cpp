@@ -21,7 +21,10 @@ int cancel_receive(ompi_request_t* handle, int /*complete*/) noexcept {
                                                     ompi_communicator_t* handle) {
     request.communicator = &communicator;
     request.pattern = pattern;
-    request.buffer = buffer;
+    // Copied whole, it would go through the stack as one wide load after narrow stores, and stall.
+    request.buffer.data = buffer.data;
+    request.buffer.size = buffer.size;
+    request.buffer.packer = buffer.packer;
     request.bind(handle);
 }
 

@@ -1,11 +1,20 @@
 #include "transports/shm/inbound.hpp"
 
 #include <algorithm>
+#include <chrono>
 
 namespace godwit::shm {
 
 void RingReader::fail_corrupt() {
     fail("shm: a peer's ring is corrupt; look for a stray write in that rank");
+}
+
+// A reader right behind a stream takes each line back after every record, and the sender then waits
+// a round trip for each. Half a microsecond away lets the sender get whole lines ahead.
+void RingReader::hold_back() {
+    const auto until = std::chrono::steady_clock::now() + std::chrono::nanoseconds(500);
+    while (std::chrono::steady_clock::now() < until) {
+    }
 }
 
 unsigned Inbound::poll() {

@@ -20,19 +20,28 @@ public:
     [[gnu::always_inline]] bool drain(unsigned& delivered) {
         for (unsigned left = batch; left > 0; --left) {
             const std::uint64_t word = next_header();
-            if (word == 0) break;
+            if (word == 0) {
+                if (left != batch && streak_ >= stream_streak) [[unlikely]] hold_back();
+                break;
+            }
             const auto header = std::bit_cast<RecordHeader>(word);
             if (header.length > max_inline) [[unlikely]]
                 fail_corrupt();
             Bytes packet(ring().body_at(position_), header.length);
             position_ = after_record(position_, header.length);
+            __builtin_prefetch(&ring().header_at(position_));
+            __builtin_prefetch(&ring().header_at(position_ + cache_line));
             if (header.form != inline_form) [[unlikely]]
                 packet = pooled(packet);
             const bool wanted = inbox_.deliver(label_in(word), packet);
             ++delivered;
             if (position_ >= publish_at_) [[unlikely]]
                 publish();
-            if (!wanted) return false;
+            ++streak_;
+            if (!wanted) {
+                streak_ = 0;
+                return false;
+            }
         }
         return true;
     }
@@ -47,6 +56,8 @@ public:
 
 private:
     static constexpr unsigned batch = 256;
+    static constexpr unsigned stream_streak = 8;
+    static constexpr std::size_t lookahead = KiB;
     // A sender that waits for room reads `consumed`, and each write then costs a cache miss.
     static constexpr std::size_t publish_step = ring_bytes / 8;
 
@@ -58,7 +69,20 @@ private:
         const auto span = take<PoolSpan>(body);
         if (std::size_t{span.offset} + span.length > pool_bytes || !visitor_.pool) fail_corrupt();
         publish_at_ = position_;
+        prefetch_next();
         return {visitor_.pool.get() + span.offset, span.length};
+    }
+
+    // In a stream, the next packet travels while this one is copied.
+    void prefetch_next() const {
+        const auto header = std::bit_cast<RecordHeader>(next_header());
+        if (header.form != pooled_form) return;
+        PoolSpan span{};
+        std::memcpy(&span, ring().body_at(position_), sizeof span);
+        const std::size_t end = std::min(span.offset + std::min<std::size_t>(span.length, lookahead), pool_bytes);
+        for (std::size_t at = span.offset; at < end; at += cache_line) {
+            __builtin_prefetch(visitor_.pool.get() + at);
+        }
     }
 
     void publish() {
@@ -66,9 +90,11 @@ private:
         publish_at_ = position_ + publish_step;
     }
 
+    static void hold_back();
     [[noreturn]] static void fail_corrupt();
 
     std::uint64_t position_ = 0;
+    std::uint64_t streak_ = 0;  // packets since the inbox last had enough
     std::uint64_t publish_at_ = publish_step;
     Visitor visitor_;
     Inbox& inbox_;

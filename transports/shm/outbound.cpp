@@ -5,12 +5,23 @@
 namespace godwit::shm {
 namespace {
 
-// The receiver copies one fragment out while the sender copies the next one in.
 constexpr std::size_t shortest_fragment = 4 * KiB;
 constexpr std::size_t longest_fragment = 32 * KiB;
-constexpr std::size_t fragments_per_message = 8;
 // The sender takes ring lines back from the receiver's cache this far ahead of need.
 constexpr std::size_t prefetch_distance = 4 * cache_line;
+// And this much of the pool, while the receiver is busy with the last packet.
+constexpr std::size_t pool_prefetch = 2 * KiB;
+
+// The receiver copies one fragment out while the sender copies the next one in. Streaming stores
+// cost a fence per fragment, so theirs are longer. Equal lengths leave no stub at the end.
+std::size_t fragment_length(std::size_t message_bytes, bool streaming) {
+    const std::size_t longest =
+        streaming ? std::clamp(message_bytes / 2, 2 * shortest_fragment, longest_fragment)
+                  : std::clamp(message_bytes / 8, shortest_fragment, longest_fragment);
+    if (message_bytes <= longest || longest == longest_fragment) return longest;
+    const std::size_t fragments = (message_bytes + longest - 1) / longest;
+    return round_up(message_bytes / fragments + 1, cache_line);
+}
 
 }  // namespace
 
@@ -121,12 +132,14 @@ void Outbound::publish_room(Label label, Bytes used) {
     const PoolSpan span = base_.pool.commit(tenancy_, used, after_record(position_, sizeof span));
     publish(label, pooled_form, sizeof span,
             [span](std::byte* to) { std::memcpy(to, &span, sizeof span); });
+    if (used.size() < KernelChoice::shortest_stream || !kernel_.streams()) {
+        base_.pool.prefetch(std::min(used.size(), pool_prefetch));
+    }
 }
 
 std::optional<std::size_t> Outbound::send_part(Label label, Bytes prefix, Bytes payload,
                                                std::size_t message_bytes) {
-    const std::size_t fragment = std::clamp(round_up(message_bytes / fragments_per_message, KiB),
-                                            shortest_fragment, longest_fragment);
+    const std::size_t fragment = fragment_length(message_bytes, kernel_.streams());
     const MutableBytes room =
         find_room(prefix.size() + payload.size(), prefix.size() + fragment, prefix.size());
     if (room.data() == nullptr) return std::nullopt;

@@ -51,6 +51,13 @@ public:
         return {static_cast<std::uint32_t>(offset), static_cast<std::uint32_t>(used.size())};
     }
 
+    // Takes the lines of the next reservation away from the receiver that last read them.
+    void prefetch(std::size_t bytes) const {
+        for (std::size_t at = next_; at < std::min(next_ + bytes, end_); at += cache_line) {
+            __builtin_prefetch(memory_.get() + at, 1);
+        }
+    }
+
 private:
     bool admit(Tenancy& tenant, std::size_t bytes);
     void lease(Tenancy& tenant);

@@ -10,6 +10,9 @@ namespace godwit::ompi {
 // wants the core, so no setting is needed. Threads share the counts; a lost update does no harm.
 class Idler {
 public:
+    // `crowded` if the launcher knows that ranks outnumber cores.
+    explicit Idler(bool crowded) : crowded_(crowded), patience_(crowded ? 0 : patience_alone) {}
+
     void note_progress() { set(idle_polls_, 0); }
 
     // True when it is time to `rest`.
@@ -31,8 +34,9 @@ private:
         count.store(value, std::memory_order_relaxed);
     }
 
+    const bool crowded_;
     std::atomic<unsigned> idle_polls_{0};
-    std::atomic<unsigned> patience_{patience_alone};
+    std::atomic<unsigned> patience_;
     std::atomic<unsigned> lone_yields_{0};  // in a row
 };
 

@@ -47,7 +47,9 @@ inline Communicator& communicator_of(ompi_communicator_t* communicator) {
 
 inline Signature pattern_of(int source, int tag) {
     static_assert(Rank{MPI_ANY_SOURCE} == any_source && Tag{MPI_ANY_TAG} == any_tag);
-    return {Rank{source}, Tag{tag}};
+    // Built as one word, because matching soon reads it as one: two stores would stall that load.
+    static_assert(std::endian::native == std::endian::little);
+    return std::bit_cast<Signature>(std::uint64_t{static_cast<std::uint32_t>(tag)} << 32 | static_cast<std::uint32_t>(source));
 }
 
 // Ends an operation's ownership of its request, inside an engine call. A completion callback or the

@@ -60,7 +60,7 @@ int progress() noexcept {
         const unsigned events = poll_engine();
         if (events != 0) {
             pml().idler.note_progress();
-        } else if (pml().idler.note_idle()) {
+        } else if (!opal_progress_yield_when_idle && pml().idler.note_idle()) {
             pml().idler.rest();
         }
         return static_cast<int>(events);

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "transports/shm/door.hpp"
+#include "transports/shm/prefetch.hpp"
 
 namespace godwit::shm {
 
@@ -29,8 +30,7 @@ public:
                 fail_corrupt();
             Bytes packet(ring().body_at(position_), header.length);
             position_ = after_record(position_, header.length);
-            __builtin_prefetch(&ring().header_at(position_));
-            __builtin_prefetch(&ring().header_at(position_ + cache_line));
+            prefetch<Intent::read>(&ring().header_at(position_), 2 * cache_line);
             if (header.form != inline_form) [[unlikely]]
                 packet = pooled(packet);
             const bool wanted = inbox_.deliver(label_in(word), packet);
@@ -57,7 +57,6 @@ public:
 private:
     static constexpr unsigned batch = 256;
     static constexpr unsigned stream_streak = 8;
-    static constexpr std::size_t lookahead = KiB;
     // A sender that waits for room reads `consumed`, and each write then costs a cache miss.
     static constexpr std::size_t publish_step = ring_bytes / 8;
 
@@ -69,20 +68,8 @@ private:
         const auto span = take<PoolSpan>(body);
         if (std::size_t{span.offset} + span.length > pool_bytes || !visitor_.pool) fail_corrupt();
         publish_at_ = position_;
-        prefetch_next();
+        ring().heartbeat.store(position_, std::memory_order_relaxed);
         return {visitor_.pool.get() + span.offset, span.length};
-    }
-
-    // In a stream, the next packet travels while this one is copied.
-    void prefetch_next() const {
-        const auto header = std::bit_cast<RecordHeader>(next_header());
-        if (header.form != pooled_form) return;
-        PoolSpan span{};
-        std::memcpy(&span, ring().body_at(position_), sizeof span);
-        const std::size_t end = std::min(span.offset + std::min<std::size_t>(span.length, lookahead), pool_bytes);
-        for (std::size_t at = span.offset; at < end; at += cache_line) {
-            __builtin_prefetch(visitor_.pool.get() + at);
-        }
     }
 
     void publish() {

@@ -63,6 +63,7 @@ inline constexpr std::size_t longest_record = after_record(cache_line - 1, max_i
 
 struct Ring {
     alignas(separation) std::atomic<std::uint64_t> consumed;   // a position; the receiver writes it
+    alignas(separation) std::atomic<std::uint64_t> heartbeat;  // the receiver's, for Distance
     alignas(separation) std::atomic<std::uint64_t> unwatched;  // the receiver wants its bell rung
     std::atomic<std::uint64_t> closed;                         // the sender has finished for good
     alignas(separation) std::array<std::atomic<std::uint64_t>, 16> words;  // the sender's `own`

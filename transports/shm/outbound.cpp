@@ -2,15 +2,19 @@
 
 #include <algorithm>
 
+#include "base/copy.hpp"
+
 namespace godwit::shm {
 namespace {
 
 constexpr std::size_t shortest_fragment = 4 * KiB;
 constexpr std::size_t longest_fragment = 32 * KiB;
-// The sender takes ring lines back from the receiver's cache this far ahead of need.
-constexpr std::size_t prefetch_distance = 4 * cache_line;
+// The sender keeps taking this much of the ring back from the receiver, whose CPU reads ahead.
+constexpr std::size_t ring_prefetch = 8 * cache_line;
 // And this much of the pool, while the receiver is busy with the last packet.
 constexpr std::size_t pool_prefetch = 2 * KiB;
+// A streaming copy has a fixed cost that shorter ones cannot repay.
+constexpr std::size_t shortest_stream = 1536;
 
 // The receiver copies one fragment out while the sender copies the next one in. Streaming stores
 // cost a fence per fragment, so theirs are longer. Equal lengths leave no stub at the end.
@@ -43,6 +47,7 @@ Outbound::Outbound(const Base& base, ProcessId peer, const Address& address, Adm
       ring_(*admission.ring),
       base_(base),
       tenancy_(ring_),
+      distance_(ring_.heartbeat),
       admission_(std::move(admission)),
       peer_(peer),
       cma_(admission_.pid, address, capabilities_) {}
@@ -63,6 +68,15 @@ bool Outbound::look_for_room() {
     return position_ < room_until_;
 }
 
+bool Outbound::streams(std::size_t length) const {
+    return length >= shortest_stream && distance_.is_far();
+}
+
+void Outbound::fill(std::byte* room, Bytes payload) const {
+    if (streams(payload.size())) return copy_streaming(room, payload.data(), payload.size());
+    copy_bytes(room, payload.data(), payload.size());
+}
+
 [[gnu::noinline]] void Outbound::ring_bell() {
     admission_.bell->bits.fetch_or(admission_.bell_mask, std::memory_order_release);
 }
@@ -80,7 +94,7 @@ template <class Fill>
     fill(ring.body_at(at));
     std::atomic_ref(ring.header_at(at))
         .store(std::bit_cast<std::uint64_t>(header), std::memory_order_release);
-    __builtin_prefetch(&ring.header_at(next + prefetch_distance), 1);
+    if (next % cache_line == 0) prefetch<Intent::write>(&ring.header_at(next + cache_line), ring_prefetch);
     if (ring.unwatched.load(std::memory_order_relaxed) != 0) [[unlikely]]
         ring_bell();
 }
@@ -101,14 +115,11 @@ bool Outbound::send(Label label, Bytes payload) {
         copy_bytes(ring_.body_at(position_) + head, payload.data() + head, payload.size() - head);
         publish(label, inline_form, payload.size(),
                 [&](std::byte* body) { copy_short(body, payload.data(), head); });
-        for (std::size_t ahead = 0; ahead < payload.size(); ahead += cache_line) {
-            __builtin_prefetch(&ring_.header_at(position_ + prefetch_distance + ahead), 1);
-        }
         return true;
     }
     const MutableBytes room = base_.pool.reserve(tenancy_, payload.size(), payload.size(), 0);
     if (room.empty()) return false;
-    kernel_.copy(room.data(), payload);
+    fill(room.data(), payload);
     publish_room(label, room);
     return true;
 }
@@ -132,20 +143,19 @@ void Outbound::publish_room(Label label, Bytes used) {
     const PoolSpan span = base_.pool.commit(tenancy_, used, after_record(position_, sizeof span));
     publish(label, pooled_form, sizeof span,
             [span](std::byte* to) { std::memcpy(to, &span, sizeof span); });
-    if (used.size() < KernelChoice::shortest_stream || !kernel_.streams()) {
-        base_.pool.prefetch(std::min(used.size(), pool_prefetch));
-    }
+    distance_.tick();
+    if (!streams(used.size())) base_.pool.prefetch_next(std::min(2 * used.size(), pool_prefetch));
 }
 
 std::optional<std::size_t> Outbound::send_part(Label label, Bytes prefix, Bytes payload,
                                                std::size_t message_bytes) {
-    const std::size_t fragment = fragment_length(message_bytes, kernel_.streams());
+    const std::size_t fragment = fragment_length(message_bytes, distance_.is_far());
     const MutableBytes room =
         find_room(prefix.size() + payload.size(), prefix.size() + fragment, prefix.size());
     if (room.data() == nullptr) return std::nullopt;
     const std::size_t taken = room.size() - prefix.size();
     copy_bytes(room.data(), prefix.data(), prefix.size());
-    kernel_.copy(room.data() + prefix.size(), payload.first(taken));
+    fill(room.data() + prefix.size(), payload.first(taken));
     publish_room(label, room);
     return taken;
 }
@@ -153,17 +163,12 @@ std::optional<std::size_t> Outbound::send_part(Label label, Bytes prefix, Bytes 
 MutableBytes Outbound::reserve(std::size_t /*least*/, std::size_t most) {
     const MutableBytes room = find_room(most, packed_bytes, 0);
     reserved_ = room.data();
-    reserved_scratch_ = room.size() >= KernelChoice::shortest_stream &&
-                        (kernel_.streams() || kernel_.trial_is_due());
+    reserved_scratch_ = streams(room.size());
     return reserved_scratch_ ? base_.scratch.first(room.size()) : room;
 }
 
 void Outbound::commit(Label label, std::size_t length) {
-    if (reserved_scratch_) {
-        kernel_.copy(reserved_, base_.scratch.first(length));
-    } else if (length >= KernelChoice::shortest_stream) {
-        kernel_.skip();
-    }
+    if (reserved_scratch_) fill(reserved_, base_.scratch.first(length));
     publish_room(label, {reserved_, length});
 }
 

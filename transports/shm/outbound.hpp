@@ -1,8 +1,8 @@
 #pragma once
 
 #include "transports/shm/cma.hpp"
+#include "transports/shm/distance.hpp"
 #include "transports/shm/inbound.hpp"
-#include "transports/shm/kernel_choice.hpp"
 #include "transports/shm/pool.hpp"
 
 namespace godwit::shm {
@@ -39,6 +39,8 @@ public:
 private:
     bool ring_has_room() { return position_ < room_until_ || look_for_room(); }
     bool look_for_room();
+    bool streams(std::size_t length) const;
+    void fill(std::byte* room, Bytes payload) const;
     bool send_otherwise(Label label, Bytes payload);
     MutableBytes find_room(std::size_t wanted, std::size_t longest, std::size_t aligned);
     void publish_room(Label label, Bytes used);
@@ -51,7 +53,7 @@ private:
     std::uint64_t room_until_ = 0;  // any record fits at a position below this
     Base base_;
     Tenancy tenancy_;
-    KernelChoice kernel_;
+    Distance distance_;
     std::byte* reserved_ = nullptr;
     bool reserved_scratch_ = false;  // the caller fills the scratch packet instead
     Admission admission_;

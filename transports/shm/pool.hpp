@@ -3,6 +3,7 @@
 #include "base/fifo.hpp"
 #include "base/intrusive_list.hpp"
 #include "transports/shm/layout.hpp"
+#include "transports/shm/prefetch.hpp"
 #include "transports/shm/shared_memory.hpp"
 
 namespace godwit::shm {
@@ -52,10 +53,8 @@ public:
     }
 
     // Takes the lines of the next reservation away from the receiver that last read them.
-    void prefetch(std::size_t bytes) const {
-        for (std::size_t at = next_; at < std::min(next_ + bytes, end_); at += cache_line) {
-            __builtin_prefetch(memory_.get() + at, 1);
-        }
+    void prefetch_next(std::size_t bytes) const {
+        prefetch<Intent::write>(memory_.get() + next_, std::min(bytes, end_ - next_));
     }
 
 private:

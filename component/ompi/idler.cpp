@@ -15,7 +15,6 @@ constexpr unsigned lone_yields_to_be_alone = 8;
 }  // namespace
 
 void Idler::rest() {
-    if (crowded_) return std::this_thread::yield();
     const Clock::time_point start = Clock::now();
     std::this_thread::yield();
     const Clock::duration away = Clock::now() - start;

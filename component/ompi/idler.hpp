@@ -10,9 +10,6 @@ namespace godwit::ompi {
 // wants the core, so no setting is needed. Threads share the counts; a lost update does no harm.
 class Idler {
 public:
-    // `crowded` if the launcher knows that ranks outnumber cores.
-    explicit Idler(bool crowded) : crowded_(crowded), patience_(crowded ? 0 : patience_alone) {}
-
     void note_progress() { set(idle_polls_, 0); }
 
     // True when it is time to `rest`.
@@ -27,16 +24,16 @@ public:
 private:
     // In polls, of a few nanoseconds each.
     static constexpr unsigned patience_alone = 2048;
-    static constexpr unsigned patience_among_waiters = 0;
+    // About what a switch costs: a peer that is running now answers sooner than that.
+    static constexpr unsigned patience_among_waiters = 256;
     static constexpr unsigned patience_beside_a_worker = 8192;
 
     static void set(std::atomic<unsigned>& count, unsigned value) {
         count.store(value, std::memory_order_relaxed);
     }
 
-    const bool crowded_;
     std::atomic<unsigned> idle_polls_{0};
-    std::atomic<unsigned> patience_;
+    std::atomic<unsigned> patience_{patience_alone};
     std::atomic<unsigned> lone_yields_{0};  // in a row
 };
 

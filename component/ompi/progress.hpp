@@ -33,6 +33,8 @@ template <class Done>
         if (poll_engine() != 0) {
             state.idler.note_progress();
             if (done()) return;
+        } else if (opal_progress_yield_when_idle) [[unlikely]] {
+            opal_progress();
         } else if (state.idler.note_idle()) [[unlikely]] {
             state.idler.rest();
         }

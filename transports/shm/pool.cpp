@@ -2,10 +2,18 @@
 
 namespace godwit::shm {
 
+namespace {
+
+// A slab rests while this many others are used, by when its lines have left the inner caches of
+// both sides. A longer rotation would only crowd the outer cache and the TLB.
+constexpr std::size_t rotation = 8;
+
+}  // namespace
+
 Pool::Pool()
     : file_(create_memory("godwit-pool", pool_bytes)),
       memory_(map_memory(file_, pool_bytes, PROT_READ | PROT_WRITE)) {
-    for (std::uint32_t slab = 1; slab < slab_count; ++slab) free_.push_back(slab);
+    for (std::uint32_t slab = slab_count - 1; slab > 0; --slab) free_.push_back(slab);
 }
 
 // A tenant gets no more slabs than it leaves free, so sleeping receivers leave some for the rest.
@@ -13,13 +21,14 @@ bool Pool::admit(Tenancy& tenant, std::size_t bytes) {
     const auto has_share = [&] { return tenant.leases.size() < free_.size(); };
     const bool fits = next_ + bytes <= end_;
     if (fits && tenant.leases.empty()) return true;
-    if (!has_share()) reclaim();
+    if (!fits || !has_share()) reclaim();
     if (!has_share()) return fits && tenant.leases.empty();
     if (fits) return true;
 
     release(open_);
-    open_ = free_.front();
-    free_.pop_front();
+    const auto chosen = free_.end() - static_cast<std::ptrdiff_t>(std::min(free_.size(), rotation));
+    open_ = *chosen;
+    free_.erase(chosen);
     holders_[open_] = 1;
     next_ = open_ * slab_bytes;
     end_ = next_ + slab_bytes;

@@ -23,8 +23,7 @@ struct Tenancy : Link<> {
 };
 
 // One sender's buffer for all of its peers. Packets follow each other through the open slab, and a
-// slab is free again once every receiver with packets in it has moved on. Slabs are reused oldest
-// first, by when their lines have left both sides' caches.
+// slab is free again once every receiver with packets in it has moved on.
 class Pool : Pinned {
 public:
     Pool();
@@ -70,8 +69,8 @@ private:
     Mapping memory_;
     std::uint32_t open_ = 0;
     std::array<std::uint32_t, slab_count> holders_{1};  // the pool itself holds the open slab
-    Fifo<std::uint32_t> free_;
-    IntrusiveList<Tenancy> tenants_;  // those with leases
+    std::vector<std::uint32_t> free_;                   // the last one freed is at the back
+    IntrusiveList<Tenancy> tenants_;                    // those with leases
 };
 
 }  // namespace godwit::shm

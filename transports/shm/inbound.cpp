@@ -10,9 +10,14 @@ void RingReader::fail_corrupt() {
 }
 
 // A reader right behind a stream takes each line back after every record, and the sender then waits
-// a round trip for each. Half a microsecond away lets the sender get whole lines ahead.
-void RingReader::hold_back() {
-    const auto until = std::chrono::steady_clock::now() + std::chrono::nanoseconds(500);
+// a round trip for each. A short time away lets the sender get whole lines ahead.
+[[gnu::noinline]] void Inbound::note_stream(const RingReader& reader, unsigned packets) {
+    constexpr unsigned shortest_stream = 12;
+    constexpr std::chrono::nanoseconds time_away{400};
+    if (std::exchange(streaming_, &reader) != &reader) streak_ = 0;
+    streak_ += packets;
+    if (streak_ < shortest_stream || reader.has_packet()) return;
+    const auto until = std::chrono::steady_clock::now() + time_away;
     while (std::chrono::steady_clock::now() < until) {
     }
 }
@@ -24,7 +29,12 @@ unsigned Inbound::poll() {
         review_watched();
     unsigned delivered = 0;
     for (auto reader = watched_.begin(); reader != watched_.end(); ++reader) {
-        if ((*reader)->drain(delivered)) continue;
+        const unsigned before = delivered;
+        if ((*reader)->drain(delivered)) {
+            if (delivered != before) note_stream(**reader, delivered - before);
+            continue;
+        }
+        streak_ = 0;
         // The rings that were not reached go first next time.
         if (++reader != watched_.end()) std::rotate(watched_.begin(), reader, watched_.end());
         break;

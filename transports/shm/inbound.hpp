@@ -21,10 +21,7 @@ public:
     [[gnu::always_inline]] bool drain(unsigned& delivered) {
         for (unsigned left = batch; left > 0; --left) {
             const std::uint64_t word = next_header();
-            if (word == 0) {
-                if (left != batch && streak_ >= stream_streak) [[unlikely]] hold_back();
-                break;
-            }
+            if (word == 0) break;
             const auto header = std::bit_cast<RecordHeader>(word);
             if (header.length > max_inline) [[unlikely]]
                 fail_corrupt();
@@ -37,11 +34,7 @@ public:
             ++delivered;
             if (position_ >= publish_at_) [[unlikely]]
                 publish();
-            ++streak_;
-            if (!wanted) {
-                streak_ = 0;
-                return false;
-            }
+            if (!wanted) return false;
         }
         return true;
     }
@@ -56,7 +49,6 @@ public:
 
 private:
     static constexpr unsigned batch = 256;
-    static constexpr unsigned stream_streak = 8;
     // A sender that waits for room reads `consumed`, and each write then costs a cache miss.
     static constexpr std::size_t publish_step = ring_bytes / 8;
 
@@ -77,11 +69,9 @@ private:
         publish_at_ = position_ + publish_step;
     }
 
-    static void hold_back();
     [[noreturn]] static void fail_corrupt();
 
     std::uint64_t position_ = 0;
-    std::uint64_t streak_ = 0;  // packets since the inbox last had enough
     std::uint64_t publish_at_ = publish_step;
     Visitor visitor_;
     Inbox& inbox_;
@@ -103,6 +93,7 @@ private:
     static constexpr unsigned polls_per_review = 2048;
     static constexpr std::size_t always_watched = 2;
 
+    void note_stream(const RingReader& reader, unsigned packets);
     void answer_bell();
     void watch(RingReader& reader);
     void review_watched();
@@ -111,6 +102,8 @@ private:
     std::vector<RingReader*> watched_;
     Bell& bell_;
     unsigned until_review_ = polls_per_review;
+    const RingReader* streaming_ = nullptr;
+    unsigned streak_ = 0;  // packets in a row from that ring, with the inbox wanting more
     Door& door_;
     Host& host_;
     std::map<ProcessId, RingReader> readers_;

@@ -4,7 +4,11 @@ namespace godwit {
 namespace {
 
 // Longer than the pauses of a sender that is in MPI and has other peers to serve.
-constexpr std::chrono::microseconds patience{50};
+constexpr std::chrono::microseconds least_patience{50};
+// A get is slower than the copy, so a longer message is worth a longer wait.
+constexpr std::size_t patience_bytes_per_ns = 8;
+// A message this long would only flush the caches on its way to memory.
+constexpr std::size_t uncacheable = 12 * MiB;
 // Gets double in length, so a sender that returns soon still finds most of its work left.
 constexpr std::size_t first_get = 256 * KiB;
 // A sender that also receives must turn to that now and then.
@@ -31,7 +35,12 @@ bool CopyReceiver::on_data(std::uint32_t number, Bytes payload) {
         return true;
     Fetch& fetch = fetches_.front();
     if (payload.size() > fetch.length - fetch.done) fail_protocol("more data than was asked for");
-    fetch.receive.buffer.write(fetch.done, payload);
+    const Buffer& buffer = fetch.receive.buffer;
+    if (fetch.length >= uncacheable && buffer.contiguous() && payload.size() > KiB) {
+        copy_streaming(buffer.data + fetch.done, payload.data(), payload.size());
+    } else {
+        buffer.write(fetch.done, payload);
+    }
     fetch.done += payload.size();
     if (fetch.done < fetch.gotten || mover_) return true;
     finish_oldest();
@@ -44,7 +53,8 @@ bool CopyReceiver::sender_is_away() {
         silent_since_ = now;
         next_get_ = first_get;
     }
-    return now - silent_since_ > patience;
+    return now - silent_since_ > least_patience + std::chrono::nanoseconds(fetches_.front().length /
+                                                                           patience_bytes_per_ns);
 }
 
 bool CopyReceiver::advance() {

@@ -103,7 +103,7 @@ std::vector<Row> select_rows(const Options& options) {
 
     std::vector<Row> rows;
     for (const auto& family :
-         {point_to_point_patterns(), collective_patterns(), thread_patterns()}) {
+         {point_to_point_patterns(), collective_patterns(), call_patterns(), thread_patterns()}) {
         for (const Pattern& pattern : family) {
             if (!options.job.empty() && options.job != pattern.job->name) continue;
             const bool resized = pattern.sizes_are_bytes && !options.sizes.empty();

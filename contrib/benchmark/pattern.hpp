@@ -88,6 +88,7 @@ struct Pattern {
 
 std::vector<Pattern> point_to_point_patterns();
 std::vector<Pattern> collective_patterns();
+std::vector<Pattern> call_patterns();
 std::vector<Pattern> thread_patterns();
 
 }  // namespace godwit::benchmark

@@ -2,13 +2,15 @@
 
 #include <algorithm>
 
+#include "base/copy.hpp"
+
 namespace godwit {
 
 bool Channel::send(Label label, Bytes payload) {
     const std::size_t length = std::max<std::size_t>(payload.size(), 1);
     const MutableBytes room = reserve(std::min(length, min_packet), length);
     if (room.size() < length) return false;
-    std::ranges::copy(payload, room.begin());
+    copy_bytes(room.data(), payload.data(), payload.size());
     commit(label, payload.size());
     return true;
 }
@@ -19,7 +21,8 @@ std::optional<std::size_t> Channel::send_part(Label label, Bytes prefix, Bytes p
     const MutableBytes room = reserve(std::min(length, min_packet), length);
     if (room.empty()) return std::nullopt;
     payload = payload.first(std::min(payload.size(), room.size() - prefix.size()));
-    std::ranges::copy(payload, std::ranges::copy(prefix, room.begin()).out);
+    copy_bytes(room.data(), prefix.data(), prefix.size());
+    copy_bytes(room.data() + prefix.size(), payload.data(), payload.size());
     commit(label, prefix.size() + payload.size());
     return payload.size();
 }

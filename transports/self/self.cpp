@@ -7,8 +7,8 @@ namespace godwit {
 namespace {
 
 Capabilities self_capabilities() {
-    return {.max_packet = 16 * KiB,
-            .eager_bytes = 64 * KiB,
+    return {.max_packet = 8 * KiB,
+            .eager_bytes = 8 * KiB,
             .get = true,
             .put = true,
             .key_format = 0x73656c66,

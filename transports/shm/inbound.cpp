@@ -11,12 +11,10 @@ void RingReader::fail_corrupt() {
 
 // A reader right behind a stream takes each line back after every record, and the sender then waits
 // a round trip for each. A short time away lets the sender get whole lines ahead.
-[[gnu::noinline]] void Inbound::note_stream(const RingReader& reader, unsigned packets) {
-    constexpr unsigned shortest_stream = 12;
+[[gnu::noinline]] void Inbound::hold_back() {
     constexpr std::chrono::nanoseconds time_away{400};
-    if (std::exchange(streaming_, &reader) != &reader) streak_ = 0;
-    streak_ += packets;
-    if (streak_ < shortest_stream || reader.has_packet()) return;
+    streak_ = longest_unhurried_streak;
+    if (streaming_->has_packet()) return;
     const auto until = std::chrono::steady_clock::now() + time_away;
     while (std::chrono::steady_clock::now() < until) {
     }
@@ -27,11 +25,15 @@ unsigned Inbound::poll() {
         answer_bell();
     if (--until_review_ == 0) [[unlikely]]
         review_watched();
+    if (streak_ > longest_unhurried_streak) [[unlikely]]
+        hold_back();
     unsigned delivered = 0;
     for (auto reader = watched_.begin(); reader != watched_.end(); ++reader) {
         const unsigned before = delivered;
         if ((*reader)->drain(delivered)) {
-            if (delivered != before) note_stream(**reader, delivered - before);
+            if (delivered == before) continue;
+            if (std::exchange(streaming_, *reader) != *reader) streak_ = 0;
+            streak_ += delivered - before;
             continue;
         }
         streak_ = 0;

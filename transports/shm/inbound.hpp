@@ -85,15 +85,18 @@ public:
     Inbound(Door& door, Host& host) : bell_(door.bell()), door_(door), host_(host) {}
 
     unsigned poll();
+    // What arrives after this process has sent something may be an answer, and is urgent.
+    void note_send() { streak_ = 0; }
 
     // Null if the peer has not connected.
     Ring* ring_from(ProcessId peer) const;
 
 private:
     static constexpr unsigned polls_per_review = 2048;
+    static constexpr unsigned longest_unhurried_streak = 12;
     static constexpr std::size_t always_watched = 2;
 
-    void note_stream(const RingReader& reader, unsigned packets);
+    void hold_back();
     void answer_bell();
     void watch(RingReader& reader);
     void review_watched();

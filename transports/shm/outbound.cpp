@@ -94,7 +94,9 @@ template <class Fill>
     fill(ring.body_at(at));
     std::atomic_ref(ring.header_at(at))
         .store(std::bit_cast<std::uint64_t>(header), std::memory_order_release);
-    if (next % cache_line == 0) prefetch<Intent::write>(&ring.header_at(next + cache_line), ring_prefetch);
+    base_.inbound.note_send();
+    if (next % cache_line == 0)
+        prefetch<Intent::write>(&ring.header_at(next + cache_line), ring_prefetch);
     if (ring.unwatched.load(std::memory_order_relaxed) != 0) [[unlikely]]
         ring_bell();
 }

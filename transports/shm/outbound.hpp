@@ -15,7 +15,7 @@ public:
     // What the channels of one process share.
     struct Base {
         Pool& pool;
-        const Inbound& inbound;
+        Inbound& inbound;
         MutableBytes scratch;  // for one packet of `packed_bytes`
     };
     // Short, so that packing and unpacking overlap and the scratch packet stays in the L1 cache.

@@ -77,7 +77,7 @@ Connection* Connector::find(ProcessId peer) {
 
 bool Connector::is_reluctant(ProcessId peer) {
     const Connection* connection = find(peer);
-    if (connection != nullptr && connection->connected) return false;
+    if (pooled() || (connection != nullptr && connection->connected)) return false;
     const PeerTally& tally = fabric_.rc_tally();
     return tally.connections >= fabric_.settings().rc_peers || tally.declined.contains(peer);
 }
@@ -139,7 +139,7 @@ void Connector::release(Connection& connection) {
     const ControlPlane::Lock lock = control_.lock();
     drop_lanes(connection);
     connection.spare.reset();
-    --fabric_.rc_tally().connections;
+    if (!pooled()) --fabric_.rc_tally().connections;
 }
 
 void Connector::on_message(const Contact& sender, std::uint32_t type, Bytes body) {
@@ -221,7 +221,7 @@ Connection& Connector::create(const Contact& contact, std::span<const Route> rou
     connection.contact = contact;
     connection.slot = static_cast<std::uint16_t>(connections_.size() - 1);
     by_peer_[contact.process] = &connection;
-    ++fabric_.rc_tally().connections;
+    if (!pooled()) ++fabric_.rc_tally().connections;
     return connection;
 }
 
@@ -234,7 +234,10 @@ void Connector::build_lanes(Connection& connection, std::span<const Route> route
         connection.lanes.push_back(
             {use.rail.get(), *port, use.rail->create_reliable(**port), route.there, route.back});
         ++use.queue_pairs;
+        connection.lanes.back().target =
+            use.rail->target(connection.lanes.back(), control_.token());
     }
+    if (pooled()) return;
     connection.spare.emplace(connection.lanes.front().port->device().domain(), rail_buffer_bytes);
 }
 
@@ -247,7 +250,8 @@ void Connector::drop_lanes(Connection& connection) {
 
 Connector::RailUse& Connector::rail_with_room(Device& device) {
     for (RailUse& use : rails_) {
-        if (&use.rail->device() == &device && use.queue_pairs < use.rail->max_queue_pairs())
+        if (&use.rail->device() == &device &&
+            (pooled() || use.queue_pairs < use.rail->max_queue_pairs()))
             return use;
     }
     std::unique_ptr<Rail> rail = make_rail_(device);
@@ -264,6 +268,8 @@ void Connector::join(Connection& connection, const Offer& offer) {
     for (std::size_t i = 0; i < connection.lanes.size(); ++i) {
         Lane& lane = connection.lanes[i];
         lane.remote = offer.lanes[i];
+        lane.peer_token = connection.contact.token;
+        if (pooled()) continue;
         connect_reliable(*lane.queue.handle, *lane.port,
                          {lane.there, lane.remote.queue_pair, reads, first_psn});
     }
@@ -284,7 +290,7 @@ void Connector::send_offer(const Connection& connection) {
         const PinnedMemory& scratch = lane.port->device().scratch();
         // An accept's paths are not used, but must pass as well formed.
         offer.lanes[i] = {connection.connected ? Path{.mtu = lane.there.mtu} : lane.back,
-                          lane.queue.number(), scratch.remote_key(),
+                          lane.target, scratch.remote_key(),
                           reinterpret_cast<std::uintptr_t>(scratch.data())};
     }
     control_.send(*this, connection.contact, connection.connected ? accept : request,

@@ -36,6 +36,8 @@ struct Lane {
     Path there;
     Path back;
     Offer::Lane remote;
+    std::uint32_t target = 0;  // what the peer sends to
+    std::uint64_t peer_token = 0;
 };
 
 // Serves both directions. Once it is connected, only the atomic members change, until release.
@@ -99,6 +101,8 @@ private:
     void on_accept(const Offer& offer, Connection& connection);
 
     Connection* find(ProcessId peer);
+    // Pooled connections cost the adapter nothing, so pml_godwit_rc_peers does not count them.
+    bool pooled() const { return rails_.front().rail->pooled(); }
     bool is_reluctant(ProcessId peer);
     Connection& create(const Contact& contact, std::span<const Route> routes);
     void build_lanes(Connection& connection, std::span<const Route> routes);

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 namespace godwit::ib {
-namespace {
 
 void move_to(ibv_qp_state state, ibv_qp& queue, const Port& port, ibv_qp_attr attributes,
              int mask) {
@@ -21,8 +20,6 @@ void bind_to_port(ibv_qp& queue, const Port& port, ibv_qp_attr attributes, int m
     attributes.port_num = port.info().facts.number;
     move_to(IBV_QPS_INIT, queue, port, attributes, mask | IBV_QP_PKEY_INDEX | IBV_QP_PORT);
 }
-
-}  // namespace
 
 QueuePair create_queue_pair(const Port& port, ibv_qp_init_attr wanted,
                             const CreateQueuePair& create) {
@@ -59,9 +56,24 @@ std::uint8_t read_depth(const Device& device) {
         std::min({limits.max_qp_rd_atom, limits.max_qp_init_rd_atom, 16}));
 }
 
-void connect_reliable(ibv_qp& queue, const Port& port, const RemoteQueuePair& remote) {
+void open_to_peers(ibv_qp& queue, const Port& port) {
     bind_to_port(queue, port, {.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE},
                  IBV_QP_ACCESS_FLAGS);
+}
+
+void start_sending(ibv_qp& queue, const Port& port, std::uint32_t first_psn, std::uint8_t reads) {
+    move_to(IBV_QPS_RTS, queue, port,
+            {.sq_psn = first_psn,
+             .max_rd_atomic = reads,
+             .timeout = ack_timeout_exponent(port.settings().peer_timeout),
+             .retry_cnt = transport_retries,
+             .rnr_retry = retry_for_ever},
+            IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
+                IBV_QP_RNR_RETRY);
+}
+
+void connect_reliable(ibv_qp& queue, const Port& port, const RemoteQueuePair& remote) {
+    open_to_peers(queue, port);
     move_to(IBV_QPS_RTR, queue, port,
             {.path_mtu = static_cast<ibv_mtu>(remote.path.mtu),
              .rq_psn = remote.first_psn,
@@ -71,14 +83,7 @@ void connect_reliable(ibv_qp& queue, const Port& port, const RemoteQueuePair& re
              .min_rnr_timer = receiver_not_ready_delay},
             IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
                 IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
-    move_to(IBV_QPS_RTS, queue, port,
-            {.sq_psn = remote.first_psn,
-             .max_rd_atomic = remote.reads,
-             .timeout = ack_timeout_exponent(port.settings().peer_timeout),
-             .retry_cnt = transport_retries,
-             .rnr_retry = retry_for_ever},
-            IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
-                IBV_QP_RNR_RETRY);
+    start_sending(queue, port, remote.first_psn, remote.reads);
 }
 
 void start_datagram(ibv_qp& queue, const Port& port, std::uint32_t key) {

@@ -11,8 +11,9 @@ struct QueuePair {
     QueuePairHandle handle;
     std::uint32_t depth = 0;
     std::uint32_t max_inline = 0;
+    std::uint32_t alias = 0;  // stands in for the number of a queue that is borrowed from a pool
 
-    std::uint32_t number() const { return handle->qp_num; }
+    std::uint32_t number() const { return handle ? handle->qp_num : alias; }
 };
 
 // The payload that fits a queue pair's inline data.
@@ -46,6 +47,12 @@ struct RemoteQueuePair {
     std::uint8_t reads = 1;       // the smaller read_depth of both ends
     std::uint32_t first_psn = 0;  // the same in both directions
 };
+
+// The steps from one state to the next. `mask` names the attributes given.
+void move_to(ibv_qp_state state, ibv_qp& queue, const Port& port, ibv_qp_attr attributes, int mask);
+void bind_to_port(ibv_qp& queue, const Port& port, ibv_qp_attr attributes, int mask);
+void open_to_peers(ibv_qp& queue, const Port& port);
+void start_sending(ibv_qp& queue, const Port& port, std::uint32_t first_psn, std::uint8_t reads);
 
 // Both take a new queue pair all the way to ready-to-send.
 void connect_reliable(ibv_qp& queue, const Port& port, const RemoteQueuePair& remote);

@@ -1,5 +1,7 @@
 #include "transports/ib/rail.hpp"
 
+#include "transports/ib/connector.hpp"
+
 namespace godwit::ib {
 namespace {
 
@@ -47,6 +49,8 @@ QueuePair Rail::create_reliable(const Port& port) {
                               .qp_type = IBV_QPT_RC},
                              [this](ibv_qp_init_attr& wanted) { return create(wanted); });
 }
+
+std::uint32_t Rail::target(const Lane& lane, std::uint64_t /*key*/) { return lane.queue.number(); }
 
 void Rail::start() {
     receive_buffers_.add(std::min(first_receives, max_receives_));

@@ -31,6 +31,8 @@ struct Transfer {
     std::uint64_t remote_address = 0;
 };
 
+struct Lane;
+
 // A completion queue, a shared receive queue and their buffers, for the queue pairs of one device.
 // A data path derives from it. The service thread may construct one, and may create queue pairs on
 // it, and destroy unused ones, while the owner polls. Everything else is for the owner's thread.
@@ -51,7 +53,12 @@ public:
 
     // As ibv_create_qp. `wanted` already names this rail's queues.
     virtual ibv_qp* create(ibv_qp_init_attr& wanted);
-    QueuePair create_reliable(const Port& port);
+    virtual QueuePair create_reliable(const Port& port);
+    // Whether peers borrow their send queues from a pool (DC). A lane's QueuePair then has no
+    // handle.
+    virtual bool pooled() const { return false; }
+    // The number to which the peer of a new lane sends. A pool admits only senders that know `key`.
+    virtual std::uint32_t target(const Lane& lane, std::uint64_t key);
 
     // Posts the few buffers that a rail cannot do without.
     void start();
@@ -104,7 +111,7 @@ concept CompletionHandler = requires(T handler, Bytes packet, std::uint32_t numb
 template <class T>
 concept DataPath = std::derived_from<typename T::Rail, Rail> &&
     std::constructible_from<typename T::Rail, Device&, Counters&> &&
-    std::constructible_from<typename T::Sender, typename T::Rail&, ibv_qp&> &&
+    std::constructible_from<typename T::Sender, typename T::Rail&, const Lane&> &&
     requires(typename T::Sender sender, PacketHeader header, Bytes payload, const Buffer& buffer,
              std::uint32_t number, const Transfer& transfer, bool signalled) {
     sender.send_inline(header, payload, signalled);  // copies the payload, which may be empty
@@ -114,5 +121,16 @@ concept DataPath = std::derived_from<typename T::Rail, Rail> &&
     sender.write(transfer);                          // always signalled
     sender.ring();
 };
+
+// The Sender of a pooled rail must get hold of a queue just before each packet, and brings the
+// spare buffer that a connection would otherwise have.
+template <class T>
+concept PooledSender = requires(T sender) {
+    { sender.acquire() } -> std::same_as<bool>;
+    { sender.spare() } -> std::same_as<Buffer>;
+};
+
+inline bool acquire(auto& /*sender*/) { return true; }
+inline bool acquire(PooledSender auto& sender) { return sender.acquire(); }
 
 }  // namespace godwit::ib

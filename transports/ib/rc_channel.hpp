@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstring>
+#include <list>
 
 #include "transports/ib/rc_info.hpp"
 
@@ -25,8 +26,8 @@ public:
           peer_slot_(connection.peer_slot),
           inbox_(inbox),
           commons_(commons),
-          connection_(connection),
-          spare_{connection.spare->data(), connection.spare->local_key()} {
+          connection_(connection) {
+        if (connection.spare) spare_ = {connection.spare->data(), connection.spare->local_key()};
         queues_.push_back(&main_);
         for (Lane& lane : std::span(connection.lanes).subspan(1)) {
             queues_.push_back(&others_.emplace_back(lane));
@@ -40,8 +41,8 @@ public:
     std::string describe() const override { return describe_lanes(connection_); }
 
     bool send(Label label, Bytes payload) override {
-        if (payload.size() >= inline_end_ || !packets_.available() || !main_.credits.take_quiet())
-            [[unlikely]] {
+        if (payload.size() >= inline_end_ || !packets_.available() || !acquire(main_.sender) ||
+            !main_.credits.take_quiet()) [[unlikely]] {
             return send_slowly(label, payload);
         }
         main_.sender.send_inline(stamp(label), payload, false);
@@ -63,7 +64,10 @@ public:
         if (closed_) return MutableBytes(commons_.discarded).first(most);
         if (!packets_.available()) return {};
         reserved_ = next_buffer();
-        if (reserved_ == nullptr || !main_.credits.available()) return {};
+        if (reserved_ == nullptr || !main_.credits.available() || !acquire(main_.sender)) return {};
+        if constexpr (PooledSender<typename Path::Sender>) {
+            if (reserved_ == &spare_) spare_ = main_.sender.spare();
+        }
         return {reserved_->data + sizeof(PacketHeader), most};
     }
 
@@ -146,7 +150,7 @@ private:
 
     struct Queue {
         explicit Queue(Lane& own)
-            : sender(static_cast<typename Path::Rail&>(*own.rail), *own.queue.handle),
+            : sender(static_cast<typename Path::Rail&>(*own.rail), own),
               credits(own.queue.depth),
               lane(own) {}
 
@@ -161,7 +165,9 @@ private:
 
     [[gnu::noinline]] bool send_slowly(Label label, Bytes payload) {
         if (payload.size() >= inline_end_) return Channel::send(label, payload);
-        if (!packets_.available() || !main_.credits.available()) return false;
+        if (!packets_.available() || !main_.credits.available() || !acquire(main_.sender)) {
+            return false;
+        }
         main_.sender.send_inline(stamp(label), payload, main_.credits.take());
         if (!batching_) main_.sender.ring();
         return true;
@@ -267,7 +273,7 @@ private:
     Buffer spare_;
     Buffer* reserved_ = nullptr;
     std::uint32_t transfers_ = 0;
-    std::deque<Queue> others_;
+    std::list<Queue> others_;
     std::vector<Queue*> queues_;  // by lane
 };
 

@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "transports/ib/rail.hpp"
+#include "transports/ib/connector.hpp"
 #include "transports/ib/receive_chain.hpp"
 
 namespace godwit::verbs {
@@ -106,7 +106,8 @@ struct DataPath {
 
     class Sender {
     public:
-        Sender(Rail& rail, ibv_qp& queue) : chain_(rail.chain()), queue_(queue) {}
+        Sender(Rail& rail, const ib::Lane& lane)
+            : chain_(rail.chain()), queue_(*lane.queue.handle) {}
 
         void send_inline(ib::PacketHeader header, Bytes payload, bool signalled) {
             auto& request = chain_.add(queue_, IBV_WR_SEND, IBV_SEND_INLINE | flag(signalled),

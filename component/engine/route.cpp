@@ -29,6 +29,9 @@ public:
             if (reach.verdict == Reach::Verdict::reluctantly) reluctant.push_back(lane);
             if (reach.verdict != Reach::Verdict::yes) continue;
             if (const Route route = connect(lane); route.channel != nullptr) return route;
+            // The peer may only have asked us to try the others first.
+            if (assess(lanes_[lane]).verdict == Reach::Verdict::reluctantly)
+                reluctant.push_back(lane);
         }
         for (const std::size_t lane : reluctant) {
             if (const Route route = connect(lane); route.channel != nullptr) return route;

@@ -2,6 +2,8 @@
 
 #include <thread>
 
+#include "base/copy.hpp"
+
 namespace godwit::ib {
 namespace {
 
@@ -55,7 +57,8 @@ std::uint32_t DatagramQueue::room() {
 
 void DatagramQueue::send(const Destination& to, Bytes head, Bytes body, std::uint64_t tag) {
     std::byte* const packet = slot_memory_.data() + next_slot_ * sizes_.packet;
-    std::ranges::copy(body, std::ranges::copy(head, packet).out);
+    copy_bytes(packet, head.data(), head.size());
+    copy_bytes(packet + head.size(), body.data(), body.size());
 
     auto& [request, data] = slots_[next_slot_];
     if (++next_slot_ == slots_.size()) next_slot_ = 0;

@@ -24,8 +24,6 @@ void post_receive_chains(BufferStack& buffers, std::uint32_t length, auto post) 
     }
 }
 
-inline Buffer* buffer_of(const ibv_wc& entry) {
-    return reinterpret_cast<Buffer*>(entry.wr_id);
-}
+inline Buffer* buffer_of(const ibv_wc& entry) { return reinterpret_cast<Buffer*>(entry.wr_id); }
 
 }  // namespace godwit::ib

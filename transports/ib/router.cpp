@@ -24,7 +24,8 @@ std::vector<Route> Router::find(ProcessId peer, const Address& own, const Addres
     const auto best_left = [&] {
         std::vector<Route> left = possible;
         std::erase_if(left, [&](const Route& route) {
-            return !works(route) && misses_[route.there] >= most_misses;
+            const auto missed = misses_.find(route.there);
+            return missed != misses_.end() && missed->second >= most_misses;
         });
         return parallel_routes(left, most);
     };
@@ -50,7 +51,9 @@ std::vector<Route> Router::find(ProcessId peer, const Address& own, const Addres
 
 void Router::on_message(const Contact& sender, std::uint32_t type, Bytes /*body*/) {
     if (type == ping) control_.send(*this, sender, pong);
-    if (type == pong) answered_.insert(sender.there);
+    if (type != pong) return;
+    answered_.insert(sender.there);
+    misses_.erase(sender.there);
 }
 
 }  // namespace godwit::ib

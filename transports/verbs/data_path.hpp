@@ -4,7 +4,9 @@
 
 #include <cstring>
 
+#include "base/copy.hpp"
 #include "transports/ib/connector.hpp"
+#include "transports/ib/rail.hpp"
 #include "transports/ib/receive_chain.hpp"
 
 namespace godwit::verbs {
@@ -115,7 +117,7 @@ struct DataPath {
             std::byte* const packet = request.inline_data.data();
             request.data.addr = reinterpret_cast<std::uintptr_t>(packet);
             std::memcpy(packet, &header, sizeof header);
-            std::ranges::copy(payload, packet + sizeof header);
+            copy_bytes(packet + sizeof header, payload.data(), payload.size());
         }
         void send(const ib::Buffer& buffer, std::uint32_t length, bool signalled) {
             auto& request = chain_.add(queue_, IBV_WR_SEND, flag(signalled), length);

@@ -1,5 +1,6 @@
 #include <ctime>
 
+#include "base/copy.hpp"
 #include "transports/ib/rc_info.hpp"
 #include "transports/verbs/ud_protocol.hpp"
 
@@ -71,7 +72,7 @@ public:
         const MutableBytes room =
             core_.protocol.reserve(peer_, std::max<std::size_t>(payload.size(), 1));
         if (room.empty()) return false;
-        std::ranges::copy(payload, room.begin());
+        copy_bytes(room.data(), payload.data(), payload.size());
         commit_locked(label, payload.size());
         return true;
     }

@@ -6,7 +6,6 @@
 
 #include "base/copy.hpp"
 #include "transports/ib/connector.hpp"
-#include "transports/ib/rail.hpp"
 #include "transports/ib/receive_chain.hpp"
 
 namespace godwit::verbs {

@@ -3,8 +3,9 @@
 
 BEGIN {
     RATIO_CAP = 4
-    # The hops of one placement lie within this factor; near and far are 3 to 5 times apart.
+    # The hops of one placement lie within the width. Less than the gap apart is noise, not a second one.
     PLACEMENT_WIDTH = 1.5
+    PLACEMENT_GAP = 1.8
     stacks = split(stack_list, stack, " ")
     rows = split(row_list, row, " ")
     for (s = 1; s <= stacks; ++s) {
@@ -15,29 +16,34 @@ BEGIN {
     if (rivals[1] == "") rivals[1] = rivals[2]
 }
 
-{ key[NR] = ($2 ~ /^limit-/ ? "limit" : $1) SUBSEP $2; time[NR] = $3; before[NR] = $4; after[NR] = $5 }
+{ key[NR] = ($2 ~ /^limit-/ ? "limit" : $1) SUBSEP $2; row_of[NR] = $2; time[NR] = $3; before[NR] = $4; after[NR] = $5 }
 
 END {
     find_placements()
     collect_samples()
+    choose_placements()
     if (format == "plot") plot()
-    else for (p = 1; p <= placements; ++p) table(p)
-    if (format == "text") printf "%d of %d samples were dropped because the cores moved.\n", dropped, NR
+    else for (n = 1; n <= shown_count; ++n) table(shown[n])
+    if (format == "text") printf "%d of %d samples were dropped because the cores moved or were disturbed.\n", dropped, NR
 }
 
 function within(hop, start) { return hop >= start && hop <= start * PLACEMENT_WIDTH }
 
-# The start of the range of hops that holds the most samples, clear of the range at `taken`.
-function busiest_range(taken,    i, count, start, hop, held, most, best) {
+# The start of the range of hops that holds the most samples, among those that are distinct from the
+# range at `taken`. Also fills typical[START] with each range's mean hop.
+function busiest_range(taken,    i, count, start, hop, held, sum, most, best) {
     for (i = 1; i <= NR; ++i) ++count[int(before[i])]
     for (start in count) {
-        if (taken && start * PLACEMENT_WIDTH >= taken && start <= taken * PLACEMENT_WIDTH) continue
-        held = 0
-        for (hop in count) if (within(hop + 0, start + 0)) held += count[hop]
+        held = sum = 0
+        for (hop in count) if (within(hop + 0, start + 0)) { held += count[hop]; sum += count[hop] * hop }
+        typical[start] = sum / held
+        if (taken && !distinct(typical[start], typical[taken])) continue
         if (held > most || (held == most && start + 0 < best)) { most = held; best = start + 0 }
     }
-    return most >= NR / 50 ? best : 0
+    return best
 }
+
+function distinct(a, b) { return a >= b * PLACEMENT_GAP || b >= a * PLACEMENT_GAP }
 
 function find_placements(    first, second) {
     first = busiest_range(0)
@@ -49,6 +55,14 @@ function find_placements(    first, second) {
     name[2] = "Far cores"
 }
 
+# Sets shown[1..shown_count] to the placements that have samples for at least half the rows.
+function choose_placements(    p) {
+    for (p = 1; p <= placements; ++p) {
+        if (2 * rows_sampled[p] >= rows) shown[++shown_count] = p
+        else if (format != "plot") printf "%s: samples for only %d of %d rows.\n\n", title(p), rows_sampled[p], rows
+    }
+}
+
 function collect_samples(    i, p) {
     dropped = NR
     for (i = 1; i <= NR; ++i) {
@@ -56,8 +70,7 @@ function collect_samples(    i, p) {
             if (!within(before[i], range[p]) || !within(after[i], range[p])) continue
             --dropped
             times[p, key[i]] = times[p, key[i]] " " time[i]
-            hop_sum[p] += before[i]
-            ++hop_count[p]
+            if (!sampled[p, row_of[i]]++) ++rows_sampled[p]
         }
     }
 }
@@ -103,7 +116,7 @@ function ratio_cell(value) {
 }
 
 function title(p) {
-    return sprintf("%s (one cache-line hop: %d ns)", name[p], hop_count[p] ? hop_sum[p] / hop_count[p] + 0.5 : 0)
+    return sprintf("%s (one cache-line hop: %d ns)", name[p], typical[range[p]] + 0.5)
 }
 
 function table(p,    line, s, r, set, limits) {
@@ -146,16 +159,16 @@ function score(p, rival_list,    r, value, wanted, scored, losses, logs, worst, 
         substr(rival_list, 3), exp(logs / scored), scored, wanted, losses, worst, worst_row
 }
 
-function plot(    p) {
-    printf "set terminal svg size 1000,%d font 'sans,12' background 'white'\n", 380 * placements
-    printf "set multiplot layout %d,2\n", placements
+function plot(    i) {
+    printf "set terminal svg size 1000,%d font 'sans,12' background 'white'\n", 380 * shown_count
+    printf "set multiplot layout %d,2\n", shown_count
     print "set logscale xy; set grid; set key top left reverse Left; set xlabel 'message size'"
     print "set xtics ('8 B' 8, '256 B' 256, '8 KiB' 8192, '256 KiB' 2**18, '8 MiB' 2**23)"
     print "set ytics ('10 ns' 10, '100 ns' 100, '1 us' 1e3, '10 us' 1e4, '100 us' 1e5, '1 ms' 1e6, '10 ms' 1e7)"
     print "set xrange [4:2**27]; set yrange [10:5e7]; set ylabel 'time per message'"
-    for (p = 1; p <= placements; ++p) {
-        panel(p, "pingpong")
-        panel(p, "stream")
+    for (i = 1; i <= shown_count; ++i) {
+        panel(shown[i], "pingpong")
+        panel(shown[i], "stream")
     }
     print "unset multiplot"
 }

@@ -11,11 +11,16 @@ trap 'rm -rf "$SCRATCH"' EXIT
 
 build() { make_in "$BUILD" "$@"; }
 
-# Every later mpirun runs on the component in $BUILD.
+# Every later mpirun runs on the component in that folder. Debian 13's mpirun tampers with the short
+# name of the path's variable, and Open MPI reads the long one first.
+select_godwit_in() {
+    OMPI_MCA_opal_mca_base_component_path=$(component_path "$1")
+    export OMPI_MCA_pml=godwit OMPI_MCA_opal_mca_base_component_path
+}
+
 use_godwit() {
     build mca_pml_godwit.la
-    OMPI_MCA_mca_base_component_path=$(component_path "$BUILD/.libs")
-    export OMPI_MCA_pml=godwit OMPI_MCA_mca_base_component_path
+    select_godwit_in "$BUILD/.libs"
 }
 
 # Sets `command_status` and `command_log`. The command runs in a subshell that stops at its first

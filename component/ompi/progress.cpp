@@ -31,22 +31,34 @@ int wait(ompi_request_t** handle, ompi_status_public_t* status) noexcept {
     return finished ? OMPI_SUCCESS : open_mpi_waits.req_wait(handle, status);
 }
 
+// One request of an MPI_Waitall that `finish` has left. Open MPI's function must not be given one
+// that has already failed: under MPI_THREAD_MULTIPLE that of 4.1.4 then never returns.
+int wait_for_other(ompi_request_t*& handle, ompi_status_public_t* status, bool after_failure) {
+    const bool active = handle->req_state != OMPI_REQUEST_INACTIVE;
+    const bool complete = REQUEST_COMPLETE(handle);
+    if (active && complete && handle->req_status.MPI_ERROR != MPI_SUCCESS) {
+        if (status != nullptr) OMPI_COPY_STATUS(status, handle->req_status, true);
+        if (handle->req_persistent) handle->req_state = OMPI_REQUEST_INACTIVE;
+        return MPI_ERR_IN_STATUS;
+    }
+    if (active && !complete && after_failure) {
+        if (status != nullptr) status->MPI_ERROR = MPI_ERR_PENDING;
+        return MPI_ERR_IN_STATUS;
+    }
+    return open_mpi_waits.req_wait_all(1, &handle, status);
+}
+
 int wait_all(std::size_t count, ompi_request_t** handles, ompi_status_public_t* statuses) noexcept {
     return guarded([&] {
         int result = OMPI_SUCCESS;
         for (std::size_t index = 0; index < count; ++index) {
             ompi_status_public_t* const status = statuses != nullptr ? &statuses[index] : nullptr;
-            if (finish(handles[index], status)) [[likely]] {
+            const bool failed = result != OMPI_SUCCESS;
+            if (!failed && finish(handles[index], status)) [[likely]] {
                 if (status != nullptr) status->MPI_ERROR = MPI_SUCCESS;
-                continue;
-            }
-            // After a failure Open MPI leaves what is unfinished pending, and does not wait.
-            const bool failed = REQUEST_COMPLETE(handles[index]) &&
-                                handles[index]->req_status.MPI_ERROR != MPI_SUCCESS;
-            const std::size_t run = failed ? count - index : 1;
-            if (const int code = open_mpi_waits.req_wait_all(run, &handles[index], status))
+            } else if (const int code = wait_for_other(handles[index], status, failed)) {
                 result = code;
-            index += run - 1;
+            }
         }
         return result;
     });

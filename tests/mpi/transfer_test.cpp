@@ -377,6 +377,30 @@ TEST_F(Truncation, SynchronousSendSeenThroughWaitall) {
     });
 }
 
+TEST_F(Truncation, WaitallSaysWhatBecameOfEachRequest) {
+    RingMessage before(10, 0);
+    RingMessage cut(10, 1);
+    RingMessage late(10, 2);
+    cut.in = Buffer(5);
+    for (RingMessage* message : {&before, &cut, &late}) message->post_receive();
+    before.post_send();
+    cut.post_send();
+    std::array<MPI_Request, 4> requests{before.receive, cut.receive, late.receive,
+                                        MPI_REQUEST_NULL};
+    std::array<MPI_Status, 4> statuses{};
+    EXPECT_EQ(error_class(MPI_Waitall(4, requests.data(), statuses.data())), MPI_ERR_IN_STATUS);
+    EXPECT_EQ(statuses[0].MPI_ERROR, MPI_SUCCESS);
+    EXPECT_EQ(error_class(statuses[1].MPI_ERROR), MPI_ERR_TRUNCATE);
+    EXPECT_EQ(statuses[2].MPI_ERROR, MPI_ERR_PENDING);
+    EXPECT_EQ(statuses[3].MPI_ERROR, MPI_SUCCESS);
+    before.expect_arrived(statuses[0]);
+    await_receiver();
+    late.post_send();
+    late.finish();
+    wait(before.send);
+    wait(cut.send);
+}
+
 TEST_F(Truncation, MatchedReceive) {
     truncate_with([](RingMessage& message, MPI_Status& status) {
         message.post_send();

@@ -15,6 +15,8 @@ public:
         return !threads_ || (!held_.load(std::memory_order_relaxed) &&
                              !held_.exchange(true, std::memory_order_acquire));
     }
+    // For polling. A poller takes the lock back at once, and would starve a thread that has work.
+    bool try_lock_politely() { return waiters_.load(std::memory_order_relaxed) == 0 && try_lock(); }
     void lock() {
         if (!try_lock()) [[unlikely]]
             wait();
@@ -25,13 +27,16 @@ private:
     // The holder may have lost its core to this very thread.
     [[gnu::noinline]] void wait() {
         constexpr unsigned spins = 200;
+        waiters_.fetch_add(1, std::memory_order_relaxed);
         for (unsigned tries = 0; !try_lock(); ++tries) {
             if (tries >= spins) std::this_thread::yield();
         }
+        waiters_.fetch_sub(1, std::memory_order_relaxed);
     }
 
     const bool threads_;
     std::atomic<bool> held_{false};
+    std::atomic<unsigned> waiters_{0};
 };
 
 }  // namespace godwit::ompi

@@ -18,9 +18,11 @@ struct Pml : Pinned {
     static constexpr std::size_t spare_requests = 16384;
 
     EngineLock lock;
-    std::atomic<unsigned> polls{0};  // by waiting calls; a lost update does no harm
+    // Threads write these two without the lock, so they keep off its line and the engine's.
+    alignas(cache_line) std::atomic<unsigned> polls{
+        0};  // by waiting calls; a lost update does no harm
     Idler idler;
-    IntrusiveList<Request, Deferred> deferred;
+    alignas(cache_line) IntrusiveList<Request, Deferred> deferred;
     StallWatch stall_watch;
     OpenMpiRuntime runtime;
     Engine engine;
@@ -49,7 +51,8 @@ inline Signature pattern_of(int source, int tag) {
     static_assert(Rank{MPI_ANY_SOURCE} == any_source && Tag{MPI_ANY_TAG} == any_tag);
     // Built as one word, because matching soon reads it as one: two stores would stall that load.
     static_assert(std::endian::native == std::endian::little);
-    return std::bit_cast<Signature>(std::uint64_t{static_cast<std::uint32_t>(tag)} << 32 | static_cast<std::uint32_t>(source));
+    return std::bit_cast<Signature>(std::uint64_t{static_cast<std::uint32_t>(tag)} << 32 |
+                                    static_cast<std::uint32_t>(source));
 }
 
 // Ends an operation's ownership of its request, inside an engine call. A completion callback or the

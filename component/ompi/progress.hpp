@@ -7,8 +7,8 @@ namespace godwit::ompi {
 // Gives the number of events. A thread that finds another one at it does not queue up behind it.
 [[gnu::always_inline]] inline unsigned poll_engine() {
     Pml& state = pml();
-    std::unique_lock lock(state.lock, std::try_to_lock);
-    if (!lock) return 0;
+    if (!state.lock.try_lock_politely()) return 0;
+    std::unique_lock lock(state.lock, std::adopt_lock);
     const unsigned events = state.engine.progress();
     if (state.engine.commons().settings.stall_seconds != 0) [[unlikely]] {
         state.stall_watch.note_poll(state.engine, events);

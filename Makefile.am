@@ -26,10 +26,12 @@ include transports/self/build.am
 include transports/shm/build.am
 include transports/ib/build.am
 include transports/verbs/build.am
+include transports/mlx5/build.am
 include component/engine/build.am
 include component/ompi/build.am
 
 include contrib/build.am
 include tests/unit/build.am
+include tests/unit/transports/mlx5/build.am
 include tests/support/mlx5_model/build.am
 include tests/mpi/build.am

@@ -34,6 +34,7 @@ GODWIT_CHECK_OMPI
 PKG_CHECK_MODULES([HWLOC], [hwloc >= 2], [],
     [AC_MSG_ERROR([hwloc 2 not found; install the package libhwloc-dev])])
 GODWIT_CHECK_VERBS
+GODWIT_CHECK_MLX5
 PKG_CHECK_MODULES([GTEST], [gtest_main gmock], [have_gtest=yes], [have_gtest=no
     AC_MSG_WARN([make check needs the packages libgtest-dev and libgmock-dev])])
 AM_CONDITIONAL([HAVE_GTEST], [test "$have_gtest" = yes])

@@ -10,7 +10,8 @@
 namespace godwit::mlx5_model {
 namespace {
 
-// Longer than a writer that lost its CPU in the middle of a copy stays away.
+// Longer than a writer that lost its CPU in the middle of a copy stays away. With --hold,
+// the writer is known to have finished.
 constexpr auto copy_patience = std::chrono::seconds(3);
 
 class Listener {
@@ -115,7 +116,7 @@ private:
         } else if (settled(doorbell.half, request, length)) {
             admit(qp, end);
             return true;
-        } else if (fabric_.now - doorbell.since > copy_patience) {
+        } else if (fabric_.options.hold != 0 || fabric_.now - doorbell.since > copy_patience) {
             fabric_.violation(context_, "the BlueFlame copy differs from the request in the ring");
         }
         state_.incomplete = doorbell;

@@ -7,6 +7,11 @@ namespace godwit::mlx5_model {
 
 void Fabric::violation(Context& context, const std::string& what) {
     if (context.gone) return;  // what was read from it means nothing
+    if (options.forgive != 0) {
+        statistics.forgiven = {};
+        what.copy(statistics.forgiven.data(), statistics.forgiven.size() - 1);
+        return;
+    }
     std::cerr << concat("mlx5 model: process ", context.process, " broke a rule: ", what, '\n');
     violated = true;
     context.gone = true;

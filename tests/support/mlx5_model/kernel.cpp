@@ -289,6 +289,7 @@ void Command::control() {
     while (fabric_.step()) {
     }
     answer(fabric_.statistics);
+    fabric_.statistics.forgiven = {};
 }
 
 // Only QUERY_HCA_CAP for the general capabilities. Bits count from the top of the first byte.

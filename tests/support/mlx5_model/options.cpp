@@ -41,7 +41,8 @@ constexpr auto all_options = std::to_array<Option>({
     {"--lose-direct", &Options::lose_direct, "ignore the doorbells of thread domains"},
     {"--garble-direct", &Options::garble_direct, "corrupt the data sent by thread domains"},
     {"--faulty-rank=N", &Options::faulty_rank, "apply those two faults to one MPI rank only"},
-    {"--hold", &Options::hold, "work only when a test calls control()"},
+    {"--hold", &Options::hold, "work only when a test says so"},
+    {"--forgive", &Options::forgive, "report broken rules only to a test"},
     {"--statistics", &Options::statistics, "print counts of requests, doorbells and completions"},
     {"--trace", &Options::trace, "print each command and request"},
 });

@@ -28,6 +28,7 @@ struct Options {
     std::uint64_t garble_direct = 0;
     std::uint64_t faulty_rank = never;
     std::uint64_t hold = 0;
+    std::uint64_t forgive = 0;
     std::uint64_t statistics = 0;
     std::uint64_t trace = 0;
 

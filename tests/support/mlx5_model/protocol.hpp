@@ -49,21 +49,14 @@ struct Statistics {
     std::uint64_t send_completions = 0;
     std::uint64_t receive_completions = 0;
     std::uint64_t receiver_not_ready = 0;
+    std::array<char, 128> forgiven{};  // the last broken rule, under --forgive
 };
 
+// Written to ibv_context::cmd_fd by a Console.
 struct Control {
     ib_uverbs_cmd_hdr header{control_command, 0, 0};
     Statistics* answer = nullptr;
     std::array<char, 240> options{};
 };
-
-// For tests, through ibv_context::cmd_fd. Sets the model's options to those of its command line
-// plus `options`, and lets it finish all work that is due. Gives zeros on a real adapter.
-inline Statistics control(int command_fd, std::string_view options = {}) {
-    Statistics statistics;
-    Control request{.answer = &statistics};
-    options.copy(request.options.data(), request.options.size() - 1);
-    return ::write(command_fd, &request, sizeof request) > 0 ? statistics : Statistics{};
-}
 
 }  // namespace godwit::mlx5_model

@@ -1,0 +1,215 @@
+// What rc_mlx5 and dc_mlx5 do beyond the conformance suite. Runs on the mlx5 model.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "tests/support/failure.hpp"
+#include "tests/support/mlx5_model/console.hpp"
+#include "tests/support/random.hpp"
+#include "tests/support/stream.hpp"
+#include "transports/mlx5/dc_path.hpp"
+
+namespace godwit::mlx5 {
+namespace {
+
+using test::failure_of;
+using test::Stream;
+using test::TestHost;
+using test::Way;
+
+const TransportInfo& named(const std::string& name) {
+    return *std::ranges::find(registered_transports(), name, &TransportInfo::name);
+}
+
+Resource first_resource(const std::string& name) { return named(name).probe({}).front(); }
+
+TEST(Mlx5Listing, OtherVendorsDevicesAreRejected) {
+    const Resource verbs = first_resource("rc_verbs");
+    if (!verbs.usable() || verbs.name.starts_with("mlx5"))
+        GTEST_SKIP() << "needs another vendor's device";
+    for (const char* name : {"rc_mlx5", "dc_mlx5"}) {
+        EXPECT_TRUE(test::mentions(first_resource(name).rejection, {"not an mlx5 adapter"}));
+    }
+}
+
+class Mlx5Transports : public testing::Test {
+protected:
+    void SetUp() override {
+        if (!mlx5_model::is_running()) GTEST_SKIP() << "needs contrib/on-mlx5-model";
+        console.emplace();
+    }
+
+    TestHost& add_host(const std::string& transport) {
+        const Job job{.self{1, static_cast<std::uint32_t>(hosts.size())}, .ranks = 100};
+        return *hosts.emplace_back(std::make_unique<TestHost>(named(transport), job, Parameters()));
+    }
+
+    // From one new host to each of `peers` others.
+    std::deque<Stream> fan_out(std::size_t peers) {
+        TestHost& root = add_host("dc_mlx5");
+        std::deque<Stream> streams;
+        while (streams.size() < peers) streams.emplace_back(root, add_host("dc_mlx5"));
+        return streams;
+    }
+
+    // A process remembers its trials for good, so these tests each need a new one.
+    void in_new_process(const std::function<void()>& body) {
+        GTEST_FLAG_SET(death_test_style, "threadsafe");
+        const auto child = [&] {
+            body();
+            const testing::TestResult& result =
+                *testing::UnitTest::GetInstance()->current_test_info()->result();
+            for (int i = 0; i < result.total_part_count(); ++i)
+                std::cerr << result.GetTestPartResult(i);
+            std::_Exit(HasFailure() ? 1 : 0);
+        };
+        EXPECT_EXIT(child(), testing::ExitedWithCode(0), "");
+    }
+
+    void expect_fallback(const char* fault, const char* symptom) {
+        in_new_process([&] {
+            console->settle(fault);
+            EXPECT_TRUE(test::mentions(failure_of([&] { add_host("dc_mlx5"); }),
+                                       {"self-test", "mlx5_0:1", symptom}));
+            // The engine then skips it without a second warning.
+            EXPECT_TRUE(test::mentions(first_resource("rc_mlx5").rejection, {"self-test"}));
+            TestHost& sender = add_host("rc_verbs");
+            Stream stream(sender, add_host("rc_verbs"));
+            stream.send(Way::send, 8);
+            stream.finish();
+        });
+    }
+
+    std::optional<mlx5_model::Console> console;
+    std::vector<std::unique_ptr<TestHost>> hosts;
+};
+
+TEST_F(Mlx5Transports, ListingCreatesNoVerbsObject) {
+    const mlx5_model::Statistics before = console->settle();
+    for (const char* name : {"rc_mlx5", "dc_mlx5", "rc_verbs", "ud_verbs"}) {
+        EXPECT_EQ(first_resource(name).rejection, "") << name;
+    }
+    const mlx5_model::Statistics after = console->settle();
+    EXPECT_GT(after.contexts, before.contexts);
+    EXPECT_EQ(after.objects, before.objects);
+    add_host("rc_mlx5");
+    EXPECT_GT(console->settle().objects, before.objects);
+}
+
+TEST_F(Mlx5Transports, TheListingFollowsTheFirmware) {
+    const auto dma_engine = [] {
+        const auto details = first_resource("rc_mlx5").details;
+        return std::map(details.begin(), details.end())["DMA copy engine"];
+    };
+    EXPECT_EQ(dma_engine(), "no");
+    const std::uint64_t objects = console->settle("--no-dc --dma-engine").objects;
+    EXPECT_EQ(dma_engine(), "yes, unused");
+    EXPECT_TRUE(first_resource("rc_mlx5").usable());
+    EXPECT_TRUE(test::mentions(first_resource("dc_mlx5").rejection, {"no DC"}));
+    EXPECT_EQ(console->settle().objects, objects);
+}
+
+TEST_F(Mlx5Transports, WithoutTheFirmwareDcIsTriedOnce) {
+    for (const bool has_dc : {true, false}) {
+        in_new_process([&] {
+            const char* options = has_dc ? "--no-devx" : "--no-devx --no-dc";
+            const std::uint64_t before = console->settle(options).objects;
+            EXPECT_EQ(first_resource("dc_mlx5").usable(), has_dc);
+            const std::uint64_t after = console->settle(options).objects;
+            EXPECT_GT(after, before);
+            EXPECT_EQ(first_resource("dc_mlx5").usable(), has_dc);
+            EXPECT_EQ(console->settle().objects, after);
+        });
+    }
+}
+
+TEST_F(Mlx5Transports, TheSelfTestNoticesWrongBytes) {
+    expect_fallback("--garble-direct", "wrong bytes");
+}
+TEST_F(Mlx5Transports, TheSelfTestNoticesLostDoorbells) {
+    expect_fallback("--lose-direct", "did not complete");
+}
+
+TEST_F(Mlx5Transports, ALoneRequestGoesByBlueFlameAndABatchSharesADoorbell) {
+    for (const char* name : {"rc_mlx5", "dc_mlx5"}) {
+        TestHost& sender = add_host(name);
+        Stream stream(sender, add_host(name));
+        stream.send(Way::send, 8);
+        stream.finish();
+        const auto cost_of = [&](unsigned packets) {
+            const mlx5_model::Statistics before = console->settle("--hold");
+            const std::uint64_t counted = sender.transport().counter("doorbells");
+            stream.channel().begin_batch();
+            for (unsigned i = 0; i < packets; ++i) EXPECT_TRUE(stream.try_send(Way::send, 8));
+            stream.channel().end_batch();
+            const mlx5_model::Statistics after = console->settle();
+            EXPECT_EQ(sender.transport().counter("doorbells"), counted + 1);
+            stream.finish();
+            return std::pair(after.doorbells - before.doorbells,
+                             after.blueflame - before.blueflame);
+        };
+        EXPECT_EQ(cost_of(1), std::pair(1UL, 1UL)) << name;
+        EXPECT_EQ(cost_of(5), std::pair(1UL, 0UL)) << name;
+    }
+}
+
+TEST_F(Mlx5Transports, AnErrorCompletionNamesThePeerAndThePort) {
+    for (const char* name : {"rc_mlx5", "dc_mlx5"}) {
+        TestHost& sender = add_host(name);
+        TestHost& receiver = add_host(name);
+        Stream stream(sender, receiver);
+        console->settle("--fail-after=0");
+        const std::string failure = failure_of([&] {
+            stream.send(Way::send, 8);
+            stream.finish();
+        });
+        EXPECT_TRUE(test::mentions(failure, {sender.describe(receiver.id()), "mlx5_0:1", "retry"}));
+    }
+}
+
+constexpr std::size_t crowd = DcPath::Rail::usual_initiators + 4;
+
+// Late requests on one initiator would be overtaken if their peer moved to another too soon.
+TEST_F(Mlx5Transports, DcKeepsEachPeersOrderAmongMorePeersThanInitiators) {
+    std::deque<Stream> streams = fan_out(crowd);
+    const std::uint64_t objects = console->settle("--late=300").objects;
+    test::Random random(1);
+    for (unsigned burst = 0; burst < 1500; ++burst) {
+        Stream& stream = streams[random.below(crowd)];
+        for (std::size_t left = random.between(1, 3); left > 0; --left) {
+            stream.send(Way::send, random.one_of<std::size_t>({0, 8, 200, 3000}));
+        }
+        if (burst % 20 == 0) std::ranges::for_each(hosts, &TestHost::poll);
+    }
+    std::ranges::for_each(streams, &Stream::finish);
+    EXPECT_GT(console->settle().objects, objects + DcPath::Rail::usual_initiators);
+}
+
+// The peers owe credits at once, and the root has too few initiators to repay them all.
+TEST_F(Mlx5Transports, DcRepaysCreditsToMorePeersThanInitiators) {
+    TestHost& root = add_host("dc_mlx5");
+    std::deque<Stream> streams;
+    while (streams.size() < crowd) streams.emplace_back(add_host("dc_mlx5"), root);
+    console->settle("--late=2000");
+    for (unsigned packet = 0; packet < 2 * ib::PacketCredits::window; ++packet) {
+        for (Stream& stream : streams) stream.send(Way::send, 8);
+    }
+    std::ranges::for_each(streams, &Stream::finish);
+}
+
+// Each of them has a full receive queue, and so holds its initiator for as long as it sleeps.
+TEST_F(Mlx5Transports, DcPeersThatSleepHoldUpNoOther) {
+    std::deque<Stream> streams = fan_out(crowd);
+    for (std::size_t i = 1; i < crowd; ++i) {
+        test::poll_until({hosts.front().get()}, "an initiator",
+                         [&] { return streams[i].try_send(Way::send, 8); });
+        for (unsigned packet = 0; packet < 24; ++packet) streams[i].try_send(Way::send, 8);
+    }
+    streams.front().send(Way::send, 3000);
+    streams.front().finish();
+    EXPECT_GE(console->settle().receiver_not_ready, crowd - 1);
+    std::ranges::for_each(streams, &Stream::finish);
+}
+
+}  // namespace
+}  // namespace godwit::mlx5

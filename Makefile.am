@@ -35,3 +35,4 @@ include tests/unit/build.am
 include tests/unit/transports/mlx5/build.am
 include tests/support/mlx5_model/build.am
 include tests/mpi/build.am
+include tests/ompi5/build.am

@@ -4,6 +4,7 @@
 #include <cstdio>
 
 #include "component/engine/diagnostics.hpp"
+#include "component/ompi/mca.hpp"
 #include "component/ompi/progress.hpp"
 #include "component/ompi/release.hpp"
 #include "component/ompi/variables.hpp"
@@ -21,8 +22,18 @@ namespace {
 constexpr std::uint32_t most_communicators = (1U << 24) - 1;
 constexpr int priority_when_named = 100;
 
+// Matching is as quick without these hints. Accepting them lets MPI_Comm_get_info report them.
+void accept_assertions(ompi_communicator_t* handle) {
+    for (const int assertion : {OMPI_COMM_ASSERT_NO_ANY_SOURCE, OMPI_COMM_ASSERT_NO_ANY_TAG,
+                                OMPI_COMM_ASSERT_EXACT_LENGTH, OMPI_COMM_ASSERT_ALLOW_OVERTAKE}) {
+        ompi_comm_assert_subscribe(handle, assertion);
+    }
+}
+
 int add_comm(ompi_communicator_t* handle) noexcept {
     return guarded([&] {
+        accept_assertions(handle);
+        if (opal_using_threads()) pml().lock.expect_threads();
         const Locked locked;
         handle->c_pml_comm = reinterpret_cast<decltype(handle->c_pml_comm)>(
             &pml().engine.add_communicator(context_of(*handle), Rank{handle->c_my_rank},
@@ -68,12 +79,28 @@ mca_pml_base_module_t make_module() {
     install_sends(module);
     install_receives(module);
     install_probes(module);
+    install_extensions(module);
     return module;
 }
 
-mca_pml_base_module_t* init(int* priority, bool /*progress_threads*/, bool mpi_threads) noexcept {
-    return guarded([&] {
+void say_all(const std::string& topic, const char* kind,
+             const std::vector<std::string>& sentences) {
+    if (sentences.empty()) return;
+    OpenMpiRuntime().say_once(topic, kind + join(sentences, concat("\ngodwit: ", kind)));
+}
+
+mca_pml_base_module_t* init(int* priority, bool progress_threads, bool mpi_threads) noexcept {
+    return guarded([&]() -> mca_pml_base_module_t* {
+        if (const std::string mismatch = release_mismatch(); !mismatch.empty()) {
+            show_in_any_release(concat("godwit: error: ", mismatch));
+            return nullptr;
+        }
+        prepare_open_mpi(progress_threads, mpi_threads);
+        detect_accelerator();
         const Job job = this_job();
+        const auto settings = job.self.rank == 0 ? settings_in_force() : std::vector<Setting>{};
+        say_all("misspellings",
+                "warning: ", find_misspellings(settings, all_parameters(registered_transports())));
         new (&pml_storage) Pml(job, read_parameters(), mpi_threads || opal_using_threads());
         pml_is_running = true;
         const Engine& engine = pml().engine;
@@ -82,6 +109,7 @@ mca_pml_base_module_t* init(int* priority, bool /*progress_threads*/, bool mpi_t
             pml().runtime.say_once("transports",
                                    concat("transports of ", pml().runtime.describe(job.self), ':',
                                           describe_lanes(engine)));
+            say_all("idle settings", "note: ", find_idle_settings(settings));
         }
         take_over_waits();
         static mca_pml_base_module_t module = make_module();
@@ -99,15 +127,19 @@ int finalize() noexcept {
 }
 
 int register_component() noexcept {
-    guarded(register_variables);
+    guarded([] {
+        if (!release_mismatch().empty()) return;
+        register_parameters();
+        register_gauges();
+    });
     return OMPI_SUCCESS;
 }
 
 }  // namespace
 }  // namespace godwit::ompi
 
-mca_pml_base_component_2_0_0_t mca_pml_godwit_component = {
-    .pmlm_version = {MCA_PML_BASE_VERSION_2_0_0, .mca_component_name = "godwit",
+PmlComponent mca_pml_godwit_component = {
+    .pmlm_version = {GODWIT_PML_VERSION, .mca_component_name = "godwit",
                      MCA_BASE_MAKE_VERSION(component, GODWIT_MAJOR, GODWIT_MINOR, GODWIT_RELEASE),
                      .mca_register_component_params = godwit::ompi::register_component},
     .pmlm_init = godwit::ompi::init,

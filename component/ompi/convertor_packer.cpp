@@ -40,7 +40,8 @@ void ConvertorPacker::pack(std::size_t offset, MutableBytes out) {
     if (!prepared_ || offset < position_) {
         restart();
         opal_convertor_copy_and_prepare_for_send(ompi_mpi_local_convertor, &buffer_.type->super,
-                                                 buffer_.count, buffer_.address, 0, &convertor_);
+                                                 buffer_.count, buffer_.address,
+                                                 buffer_.convertor_flags(), &convertor_);
     }
     while (position_ < offset) take_carried(offset - position_);
     while (!out.empty()) {
@@ -59,7 +60,8 @@ void ConvertorPacker::unpack(std::size_t offset, Bytes in) {
     if (offset == 0) {
         restart();
         opal_convertor_copy_and_prepare_for_recv(ompi_mpi_local_convertor, &buffer_.type->super,
-                                                 buffer_.count, buffer_.address, 0, &convertor_);
+                                                 buffer_.count, buffer_.address,
+                                                 buffer_.convertor_flags(), &convertor_);
     }
     iovec range{const_cast<std::byte*>(in.data()), in.size()};
     std::uint32_t ranges = 1;

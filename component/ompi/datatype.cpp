@@ -33,9 +33,11 @@ std::unique_ptr<Packer> make_strided(const TypedBuffer& buffer) {
 }  // namespace
 
 std::unique_ptr<Packer> make_packer(const TypedBuffer& buffer) {
-    const bool one_block =
-        buffer.count == 1 && (buffer.type->super.flags & OPAL_DATATYPE_FLAG_CONTIGUOUS) != 0;
-    if (one_block || buffer.size() == 0) return nullptr;
+    if (buffer.size() == 0) return nullptr;
+    if (buffer.convertor_flags() != 0) return std::make_unique<ConvertorPacker>(buffer);
+    const auto one_block =
+        buffer.count == 1 ? OPAL_DATATYPE_FLAG_CONTIGUOUS : OPAL_DATATYPE_FLAG_NO_GAPS;
+    if ((buffer.type->super.flags & one_block) != 0) return nullptr;
     if (auto strided = make_strided(buffer)) return strided;
     return std::make_unique<ConvertorPacker>(buffer);
 }

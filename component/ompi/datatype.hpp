@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "component/engine/buffer.hpp"
-#include "component/ompi/open_mpi.hpp"
+#include "component/ompi/accelerator.hpp"
 
 namespace godwit::ompi {
 
@@ -14,7 +14,7 @@ struct TypedBuffer {
     ompi_datatype_t* type;
 
     // The cheap test, which misses some contiguous buffers.
-    bool is_plain() const { return (type->super.flags & OPAL_DATATYPE_FLAG_NO_GAPS) != 0; }
+    bool is_plain() const { return (type->super.flags & in_place_flag) != 0; }
     std::size_t size() const { return count * type->super.size; }
     // `address` may be MPI_BOTTOM, so the sum is made in numbers.
     std::byte* at(std::ptrdiff_t displacement) const {
@@ -22,6 +22,7 @@ struct TypedBuffer {
                           static_cast<std::uintptr_t>(displacement));
     }
     Buffer plain_buffer() const { return {at(type->super.true_lb), size()}; }
+    std::int32_t convertor_flags() const { return device_flag(at(type->super.true_lb)); }
     Bytes plain_bytes() const { return {at(type->super.true_lb), size()}; }
 };
 

@@ -11,6 +11,11 @@ class EngineLock {
 public:
     explicit EngineLock(bool threads) : threads_(threads) {}
 
+    // A later session can ask for threads. The first call comes before they use the engine.
+    void expect_threads() {
+        if (!threads_) threads_ = true;
+    }
+
     bool try_lock() {
         return !threads_ || (!held_.load(std::memory_order_relaxed) &&
                              !held_.exchange(true, std::memory_order_acquire));
@@ -34,7 +39,7 @@ private:
         waiters_.fetch_sub(1, std::memory_order_relaxed);
     }
 
-    const bool threads_;
+    bool threads_;
     std::atomic<bool> held_{false};
     std::atomic<unsigned> waiters_{0};
 };

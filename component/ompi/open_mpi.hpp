@@ -18,10 +18,16 @@
 
 extern "C" {
 
+// Later inline functions pass these two pointers that only C converts by itself.
+#if OMPI_MAJOR_VERSION >= 5
+#include <opal/class/opal_hash_table.h>
+#define opal_hash_table_get_value_ptr(table, key, size, value) \
+    opal_hash_table_get_value_ptr(table, key, size, (void**)(value))
+#else
 #include <opal/threads/thread_usage.h>
-// Later inline functions pass it pointers that only C converts by itself.
 #define opal_thread_compare_exchange_strong_ptr(address, expected, value) \
     opal_thread_compare_exchange_strong_ptr(address, (void**)(expected), value)
+#endif
 
 #include <ompi/communicator/communicator.h>
 #include <ompi/datatype/ompi_datatype.h>
@@ -31,14 +37,50 @@ extern "C" {
 #include <ompi/message/message.h>
 #include <ompi/proc/proc.h>
 #include <ompi/request/request.h>
+#include <ompi/runtime/params.h>
 #include <opal/datatype/opal_convertor.h>
 #include <opal/datatype/opal_datatype_internal.h>
 #include <opal/mca/base/mca_base_pvar.h>
-#include <opal/mca/pmix/pmix.h>
+#include <opal/mca/base/mca_base_vari.h>
+#include <opal/runtime/opal.h>
+#include <opal/runtime/opal_params.h>
 #include <opal/runtime/opal_progress.h>
-#include <orte/util/show_help.h>
+#include <opal/util/show_help.h>
 
-extern mca_pml_base_component_2_0_0_t mca_pml_godwit_component [[gnu::visibility("default")]];
+// What only one series has is weak. The component then loads under the other series too, so it can
+// say what is wrong there, and does not disturb jobs that use another PML.
+#if OMPI_MAJOR_VERSION >= 5
+#include <ompi/mca/bml/base/base.h>
+#include <opal/mca/accelerator/base/base.h>
+#include <opal/mca/pmix/pmix-internal.h>
+#pragma weak PMIx_Fence_nb
+#pragma weak PMIx_Get
+#pragma weak PMIx_Info_destruct
+#pragma weak PMIx_Info_load
+#pragma weak PMIx_Log
+#pragma weak PMIx_Put
+#pragma weak PMIx_Value_free
+#pragma weak PMIx_Value_unload
+#pragma weak ompi_ftmpi_enabled
+#pragma weak opal_accelerator_base_selected_component
+#pragma weak opal_finalize_append_cleanup
+#pragma weak opal_pmix_convert_jobid
+#define GODWIT_PML_VERSION MCA_PML_BASE_VERSION_2_1_0
+using PmlComponent = mca_pml_base_component_2_1_0_t;
+#else
+#include <opal/mca/pmix/pmix.h>
+#include <orte/util/show_help.h>
+#pragma weak ompi_group_get_proc_ptr_raw
+#pragma weak opal_pmix
+#pragma weak opal_value_t_class
+#pragma weak opal_value_unload
+#pragma weak orte_process_info
+#pragma weak orte_show_help_norender
+#define GODWIT_PML_VERSION MCA_PML_BASE_VERSION_2_0_0
+using PmlComponent = mca_pml_base_component_2_0_0_t;
+#endif
+
+extern PmlComponent mca_pml_godwit_component [[gnu::visibility("default")]];
 
 }  // extern "C"
 

@@ -1,6 +1,12 @@
 #include "component/ompi/release.hpp"
 
+#include <array>
+#include <atomic>
+#include <cstdio>
 #include <memory>
+#include <thread>
+
+#include "component/ompi/mca.hpp"
 
 namespace godwit::ompi {
 namespace {
@@ -12,8 +18,115 @@ opal_process_name_t name_of(ProcessId process) { return {process.job, process.ra
 
 }  // namespace
 
+#if OMPI_MAJOR_VERSION >= 5
+
+namespace {
+
+constexpr auto whole_job = PMIX_GLOBAL;
+constexpr const char* host_key = PMIX_HOSTNAME;
+constexpr auto string_type = PMIX_STRING;
+
+// The end of a session has no barrier, unlike MPI_Finalize, so a rank could close its transports
+// while they hold messages. Which of the two comes last can differ by rank, so all meet here.
+void wait_for_all_ranks() {
+    std::atomic<bool> met = false;
+    const auto on_meeting = [](pmix_status_t /*status*/, void* flag) {
+        *static_cast<std::atomic<bool>*>(flag) = true;
+    };
+    if (PMIx_Fence_nb(nullptr, 0, nullptr, 0, on_meeting, &met) != PMIX_SUCCESS) return;
+    while (!met) {
+        if (opal_progress() == 0) std::this_thread::sleep_for(std::chrono::microseconds(100));
+    }
+}
+
+}  // namespace
+
+void prepare_open_mpi([[maybe_unused]] bool progress_threads, [[maybe_unused]] bool mpi_threads) {
+#if OPAL_ENABLE_FT_MPI
+    if (ompi_ftmpi_enabled) {
+        fail(
+            "fault-tolerant mode (ULFM) is not supported; leave out --with-ft and mpi_ft_enable, "
+            "or use --mca pml ob1");
+    }
+#endif
+#if OMPI_RELEASE_VERSION < 9
+    // osc/rdma relies on the PML to start the BTLs. If there is none, only windows fail.
+    mca_bml_base_init(progress_threads, mpi_threads);
+#endif
+}
+
+void install_extensions(mca_pml_base_module_t& module) {
+    module.pml_flags |= MCA_PML_BASE_FLAG_SUPPORTS_EXT_CID;
+    // Clean-ups run in reverse, so one that is added this late still finds every communicator.
+    module.pml_enable = [](bool) -> int {
+        if (opal_process_info.is_singleton) return OMPI_SUCCESS;
+        opal_finalize_append_cleanup([](void*) { wait_for_all_ranks(); }, "godwit", nullptr);
+        return OMPI_SUCCESS;
+    };
+}
+
+ContextId context_of(ompi_communicator_t& communicator) {
+    const ompi_comm_extended_cid_t id = ompi_comm_get_extended_cid(&communicator);
+    return {.high = id.cid_base, .low = id.cid_sub.u64};
+}
+
+bool has_accelerator() {
+    return opal_accelerator_base_selected_component.base_version.mca_component_name !=
+           std::string_view("null");
+}
+const std::uint32_t device_memory_flag = CONVERTOR_ACCELERATOR;
+
+void show_once(const std::string& topic, const std::string& text) {
+    std::array<pmix_info_t, 3> infos{};
+    PMIx_Info_load(&infos[0], PMIX_LOG_STDERR, text.c_str(), PMIX_STRING);
+    PMIx_Info_load(&infos[1], PMIX_LOG_KEY, "godwit", PMIX_STRING);
+    PMIx_Info_load(&infos[2], PMIX_LOG_VAL, topic.c_str(), PMIX_STRING);
+    const pmix_status_t result = PMIx_Log(&infos[0], 1, &infos[1], 2);
+    // A singleton has no launcher.
+    if (result != PMIX_SUCCESS && result != PMIX_OPERATION_SUCCEEDED)
+        std::fputs(text.c_str(), stderr);
+    for (pmix_info_t& info : infos) PMIx_Info_destruct(&info);
+}
+
+#else
+
+namespace {
+
+constexpr auto whole_job = OPAL_PMIX_GLOBAL;
+constexpr const char* host_key = OPAL_PMIX_HOSTNAME;
+constexpr auto string_type = OPAL_STRING;
+
+}  // namespace
+
+void prepare_open_mpi(bool /*progress_threads*/, bool /*mpi_threads*/) {}
+void install_extensions(mca_pml_base_module_t& /*module*/) {}
+
 ContextId context_of(ompi_communicator_t& communicator) {
     return {.low = ompi_comm_get_cid(&communicator)};
+}
+
+bool has_accelerator() { return opal_cuda_support; }
+const std::uint32_t device_memory_flag = CONVERTOR_CUDA;
+
+void show_once(const std::string& topic, const std::string& text) {
+    orte_show_help_norender("godwit", topic.c_str(), false, text.c_str());
+}
+
+#endif
+
+std::string release_mismatch() {
+    std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> banner{};
+    int length = 0;
+    PMPI_Get_library_version(banner.data(), &length);
+    // "Open MPI v5.0.7, package: ..."
+    std::string_view running = banner.data();
+    running.remove_prefix(std::min(running.find_first_of("0123456789"), running.size()));
+    return explain_mismatch(running);
+}
+
+// Every release has this function, and this topic, whose whole text is "%s".
+void show_in_any_release(const std::string& text) {
+    opal_show_help("help-opal-runtime.txt", "opal_init:syslimit", 0, text.c_str());
 }
 
 Job this_job() {
@@ -24,14 +137,14 @@ Job this_job() {
 
 void publish_address(Bytes address) {
     int result = OPAL_SUCCESS;
-    OPAL_MODEX_SEND(result, OPAL_PMIX_GLOBAL, &mca_pml_godwit_component.pmlm_version,
+    OPAL_MODEX_SEND(result, whole_job, &mca_pml_godwit_component.pmlm_version,
                     const_cast<std::byte*>(address.data()), address.size());
     if (result != OPAL_SUCCESS) fail("cannot publish this rank's address through the launcher");
 }
 
 Blob fetch_address(ProcessId peer) {
     int result = OPAL_SUCCESS;
-    const opal_process_name_t name = name_of(peer);
+    opal_process_name_t name = name_of(peer);
     std::uint8_t* data = nullptr;
     std::size_t size = 0;
     OPAL_MODEX_RECV(result, &mca_pml_godwit_component.pmlm_version, &name, &data, &size);
@@ -45,16 +158,13 @@ Blob fetch_address(ProcessId peer) {
 }
 
 std::string host_of(ProcessId process) {
+    if (process == this_job().self) return opal_process_info.nodename;
     int result = OPAL_SUCCESS;
-    const opal_process_name_t name = name_of(process);
+    opal_process_name_t name = name_of(process);
     char* host = nullptr;
-    OPAL_MODEX_RECV_VALUE_OPTIONAL(result, OPAL_PMIX_HOSTNAME, &name, &host, OPAL_STRING);
+    OPAL_MODEX_RECV_VALUE_OPTIONAL(result, host_key, &name, &host, string_type);
     const Malloced<char> owned(host);
     return result == OPAL_SUCCESS && owned ? owned.get() : "an unknown host";
-}
-
-void show_once(const std::string& topic, const std::string& text) {
-    orte_show_help_norender("godwit", topic.c_str(), false, text.c_str());
 }
 
 void abort_job() { ompi_rte_abort(1, nullptr); }

@@ -10,12 +10,26 @@
 
 namespace godwit::ompi {
 
+// Open MPI's internal structures change even within a series. While this is not empty, nothing else
+// in the component may run but `show_in_any_release`.
+std::string release_mismatch();
+void show_in_any_release(const std::string& text);
+
+// Fails if the job needs what Godwit cannot give, and starts what Open MPI expects a PML to start.
+void prepare_open_mpi(bool progress_threads, bool mpi_threads);
+// Fills in the parts of the module that not every series has.
+void install_extensions(mca_pml_base_module_t& module);
+
 ContextId context_of(ompi_communicator_t& communicator);
 Job this_job();
 
 void publish_address(Bytes address);
 Blob fetch_address(ProcessId peer);
 std::string host_of(ProcessId process);
+
+// Whether a buffer can lie in a GPU's memory, and the flag by which a convertor tells that it does.
+bool has_accelerator();
+extern const std::uint32_t device_memory_flag;
 
 // Through the launcher, which shows only the first text on each topic.
 void show_once(const std::string& topic, const std::string& text);

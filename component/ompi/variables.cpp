@@ -6,18 +6,7 @@
 namespace godwit::ompi {
 namespace {
 
-// Open MPI keeps pointers into both tables for as long as the component is loaded.
-std::vector<std::pair<Parameter, char*>>& parameter_values() {
-    static auto values = [] {
-        std::vector<std::pair<Parameter, char*>> table;
-        for (const Parameter& parameter : all_parameters(registered_transports())) {
-            table.emplace_back(parameter, nullptr);
-        }
-        return table;
-    }();
-    return values;
-}
-
+// Open MPI keeps pointers into the table for as long as the component is loaded.
 std::vector<Gauge>& gauges() {
     static auto table = all_gauges(registered_transports());
     return table;
@@ -37,15 +26,8 @@ int read_gauge(const mca_base_pvar_t* variable, void* value, void* /*object*/) n
 
 }  // namespace
 
-void register_variables() {
+void register_gauges() {
     const mca_base_component_t* const component = &mca_pml_godwit_component.pmlm_version;
-    // All are strings: Open MPI's own number parser passes over some mistakes.
-    for (auto& [parameter, value] : parameter_values()) {
-        value = const_cast<char*>(parameter.default_value);
-        mca_base_component_var_register(component, parameter.name, parameter.help,
-                                        MCA_BASE_VAR_TYPE_STRING, nullptr, 0, mca_base_var_flag_t{},
-                                        OPAL_INFO_LVL_1, MCA_BASE_VAR_SCOPE_READONLY, &value);
-    }
     const auto flags = static_cast<mca_base_pvar_flag_t>(MCA_BASE_PVAR_FLAG_READONLY |
                                                          MCA_BASE_PVAR_FLAG_CONTINUOUS);
     for (Gauge& gauge : gauges()) {
@@ -55,14 +37,6 @@ void register_variables() {
             MCA_BASE_VAR_TYPE_UNSIGNED_LONG_LONG, nullptr, MCA_BASE_VAR_BIND_NO_OBJECT, flags,
             read_gauge, nullptr, nullptr, &gauge);
     }
-}
-
-Parameters read_parameters() {
-    Parameters parameters;
-    for (const auto& [parameter, value] : parameter_values()) {
-        if (value != nullptr) parameters.set(parameter.name, value);
-    }
-    return parameters;
 }
 
 }  // namespace godwit::ompi

@@ -1,12 +1,8 @@
 #pragma once
 
-#include "transports/parameters.hpp"
-
 namespace godwit::ompi {
 
-// Registers every MCA parameter and MPI_T variable.
-void register_variables();
-
-Parameters read_parameters();
+// Registers the engine's gauges as MPI_T performance variables.
+void register_gauges();
 
 }  // namespace godwit::ompi

@@ -68,6 +68,37 @@ TEST(Communicators, KeepTheirMessagesApart) {
     MPI_Comm_free(&second.comm);
 }
 
+TEST(Communicators, ReportTheirAssertionsAndCanDropThem) {
+    const std::array keys{"mpi_assert_no_any_source", "mpi_assert_no_any_tag",
+                          "mpi_assert_exact_length", "mpi_assert_allow_overtaking"};
+    MPI_Comm comm = MPI_COMM_NULL;
+    for (const std::string value : {"true", "false"}) {
+        MPI_Info info = MPI_INFO_NULL;
+        MPI_Info_create(&info);
+        for (const char* key : keys) MPI_Info_set(info, key, value.c_str());
+        if (comm == MPI_COMM_NULL) {
+            MPI_Comm_dup_with_info(job.comm, info, &comm);
+        } else {
+            MPI_Comm_set_info(comm, info);
+        }
+        MPI_Info_free(&info);
+
+        MPI_Comm_get_info(comm, &info);
+        for (const char* key : keys) {
+            std::array<char, 8> reported{};
+            int found = 0;
+            MPI_Info_get(info, key, reported.size() - 1, reported.data(), &found);
+            EXPECT_EQ(reported.data(), value) << key;
+        }
+        MPI_Info_free(&info);
+        RingMessage message(70'001, 0);
+        message.comm = comm;
+        message.exchange();
+        MPI_Barrier(comm);
+    }
+    exchange_and_free(comm);
+}
+
 TEST(Communicators, Self) { exchange_with_all(MPI_COMM_SELF); }
 
 // A freed context id is reused at once, here for a group with other ranks.

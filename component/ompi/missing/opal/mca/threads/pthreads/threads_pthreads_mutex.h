@@ -1,0 +1,20 @@
+#pragma once
+
+// Open MPI 5.0's headers include the three in this folder, but it does not install them. They map
+// what its inline functions call onto POSIX threads. An installed original takes precedence.
+
+#include <pthread.h>
+
+typedef pthread_mutex_t opal_thread_internal_mutex_t;
+typedef pthread_cond_t opal_thread_internal_cond_t;
+
+#define opal_thread_internal_mutex_lock pthread_mutex_lock
+#define opal_thread_internal_mutex_trylock pthread_mutex_trylock
+#define opal_thread_internal_mutex_unlock pthread_mutex_unlock
+#define opal_thread_internal_mutex_destroy pthread_mutex_destroy
+#define opal_thread_internal_cond_init(condition) pthread_cond_init(condition, NULL)
+#define opal_thread_internal_cond_signal pthread_cond_signal
+#define opal_thread_internal_cond_destroy pthread_cond_destroy
+
+// No inline function asks for a recursive mutex.
+#define opal_thread_internal_mutex_init(mutex, recursive) pthread_mutex_init(mutex, NULL)

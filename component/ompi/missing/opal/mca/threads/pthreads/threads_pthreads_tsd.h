@@ -1,0 +1,9 @@
+#pragma once
+
+// See threads_pthreads_mutex.h.
+
+#include <pthread.h>
+
+typedef pthread_key_t opal_tsd_key_t;
+
+#define opal_tsd_get(key, value) (*(value) = pthread_getspecific(key))

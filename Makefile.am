@@ -31,6 +31,7 @@ include component/engine/build.am
 include component/ompi/build.am
 
 include contrib/build.am
+include contrib/info/build.am
 include tests/unit/build.am
 include tests/unit/transports/mlx5/build.am
 include tests/support/mlx5_model/build.am

@@ -16,43 +16,13 @@ std::string rejections(const std::vector<Resource>& resources) {
     return join(reasons, "; ");
 }
 
-// Gives the reason if the lane stays closed.
-std::string open(Lane& lane, const Settings& settings, Host& host, const MemoryMode& offer) {
-    const TransportInfo& info = *lane.info;
-    if (!settings.allows(info)) return concat("excluded by ", parameter_prefix, "transports");
-    lane.mode = info.memory_mode(offer);
-    if (const MemoryMode unmet = lane.mode.beyond(offer); unmet != MemoryMode{}) {
-        return "needs " + unmet.describe() + ", which the engine does not offer";
-    }
-    if (std::string reasons = rejections(info.probe(host.parameters())); !reasons.empty()) {
-        return reasons;
-    }
+void open(Lane& lane, const Settings& settings, Host& host) {
     try {
-        lane.transport = info.open(host, lane.mode);
-        return {};
+        lane.transport = lane.info->open(host, lane.mode);
     } catch (const Error& error) {
-        if (!settings.names(info))
-            host.warn(concat("going on without ", info.name, ": ", error.what()));
-        return error.what();
-    }
-}
-
-// Each name that the user listed must bring at least one transport.
-void check_listed_names(const std::vector<Lane>& lanes, const NameList& list) {
-    if (list.excludes) return;
-    for (const std::string& name : list.names) {
-        std::string reasons;
-        bool served = false;
-        for (const Lane& lane : lanes) {
-            if (lane.info->name != name && std::ranges::count(lane.info->groups, name) == 0)
-                continue;
-            served = served || lane.transport != nullptr;
-            reasons += concat("\n  ", lane.info->name, ": ", lane.absence);
-        }
-        if (!served) {
-            fail(parameter_prefix, "transports asks for ", name,
-                 ", which cannot be used here:", reasons);
-        }
+        lane.absence = error.what();
+        if (!settings.names(*lane.info))
+            host.warn(concat("going on without ", lane.info->name, ": ", lane.absence));
     }
 }
 
@@ -65,12 +35,44 @@ Bytes take_counted(Bytes& input) { return take_bytes(input, take<std::uint32_t>(
 
 }  // namespace
 
+Lane probe_lane(const TransportInfo& info, const Settings& settings, const Parameters& parameters,
+                const MemoryMode& offer) {
+    Lane lane{.info = &info, .mode = info.memory_mode(offer)};
+    if (!settings.allows(info)) {
+        lane.absence = concat("excluded by ", parameter_prefix, "transports");
+    } else if (const MemoryMode unmet = lane.mode.beyond(offer); unmet != MemoryMode{}) {
+        lane.absence = "needs " + unmet.describe() + ", which the engine does not offer";
+    } else {
+        lane.resources = info.probe(parameters);
+        lane.absence = rejections(lane.resources);
+    }
+    return lane;
+}
+
+void check_listed_names(const std::vector<Lane>& lanes, const NameList& list) {
+    if (list.excludes) return;
+    for (const std::string& name : list.names) {
+        std::string reasons;
+        bool served = false;
+        for (const Lane& lane : lanes) {
+            if (lane.info->name != name && std::ranges::count(lane.info->groups, name) == 0)
+                continue;
+            served = served || lane.absence.empty();
+            reasons += concat("\n  ", lane.info->name, ": ", lane.absence);
+        }
+        if (!served) {
+            fail(parameter_prefix, "transports asks for ", name,
+                 ", which cannot be used here:", reasons);
+        }
+    }
+}
+
 std::vector<Lane> open_lanes(std::span<const TransportInfo> transports, const Settings& settings,
                              Host& host, const MemoryMode& offer) {
     std::vector<Lane> lanes;
     for (const TransportInfo& info : transports) {
-        Lane& lane = lanes.emplace_back(Lane{.info = &info});
-        lane.absence = open(lane, settings, host, offer);
+        Lane& lane = lanes.emplace_back(probe_lane(info, settings, host.parameters(), offer));
+        if (lane.absence.empty()) open(lane, settings, host);
     }
     check_listed_names(lanes, settings.transports);
     std::ranges::stable_sort(lanes, {}, [](const Lane& lane) {

@@ -17,10 +17,17 @@ inline constexpr MemoryMode engine_memory_offer{
 struct Lane {
     const TransportInfo* info = nullptr;
     MemoryMode mode;
+    std::vector<Resource> resources;  // as probed
     std::unique_ptr<Transport> transport;
     std::string absence;  // why there is no transport
     std::uint64_t last_key = 0;
 };
+
+// Opens nothing. The lane's absence is empty if the transport is wanted and usable.
+Lane probe_lane(const TransportInfo& info, const Settings& settings, const Parameters& parameters,
+                const MemoryMode& offer);
+// Fails unless each name that the user listed brings at least one transport.
+void check_listed_names(const std::vector<Lane>& lanes, const NameList& list);
 
 // One lane for each transport, the open ones first and by latency.
 std::vector<Lane> open_lanes(std::span<const TransportInfo> transports, const Settings& settings,

@@ -11,7 +11,7 @@ enum ConnectorMessage : std::uint8_t { request, accept, refuse, goodbye };
 static_assert(std::has_unique_object_representations_v<Offer> && sizeof(Offer) <= max_control_body);
 
 constexpr std::size_t most_slots = std::numeric_limits<std::uint16_t>::max();
-constexpr Milliseconds tick(4000);
+constexpr Milliseconds tick(2000);
 constexpr int goodbyes = 3;  // nobody acknowledges them
 
 std::uint8_t common_read_depth(const Connection& connection) {

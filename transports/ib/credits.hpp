@@ -82,7 +82,7 @@ private:
 // immediate data, which needs neither a credit, nor a buffer, nor inline data.
 class PacketCredits {
 public:
-    static constexpr std::uint32_t window = 128;
+    static constexpr std::uint32_t window = 240;  // a header has one byte for credits
 
     bool available() const { return credits_ != 0; }
     // For each packet sent. Gives the credits that ride on it.

@@ -122,12 +122,14 @@ std::string port_rejection(PortInfo& port, const Settings& settings) {
 // Gives an errno value.
 int query_port(ibv_context& device, PortFacts& facts) {
     if (const int error = ibv_query_port(&device, facts.number, &facts.state)) return error;
-    // The kernel lists the entries in use. One at a time, each would cost a system call.
-    facts.gids.resize(std::size_t{facts.limits.phys_port_cnt} *
-                      std::max(facts.state.gid_tbl_len, 1));
+    if (facts.state.state != IBV_PORT_ACTIVE) return 0;
+    // The kernel lists the entries in use on all ports, in an answer of less than 64 KiB.
+    facts.gids.resize(64 * KiB / sizeof(ibv_gid_entry) - 1);
     const ssize_t found = ibv_query_gid_table(&device, facts.gids.data(), facts.gids.size(), 0);
+    if (found < 0 && is_ethernet(facts)) return static_cast<int>(-found);
     facts.gids.resize(static_cast<std::size_t>(std::max<ssize_t>(found, 0)));
     std::erase_if(facts.gids, [&](const auto& entry) { return entry.port_num != facts.number; });
+    facts.gids.shrink_to_fit();
     for (int index = 0; index < facts.state.pkey_tbl_len; ++index) {
         __be16 pkey = 0;
         if (ibv_query_pkey(&device, facts.number, index, &pkey) != 0) break;

@@ -34,7 +34,6 @@ public:
         }
         capabilities_.inline_bytes =
             inline_payload(main_.lane.queue.max_inline, sizeof(PacketHeader));
-        capabilities_.megabytes_per_second *= static_cast<std::uint32_t>(queues_.size());
         if (capabilities_.inline_bytes > 0) inline_end_ = capabilities_.inline_bytes + 1;
     }
 
@@ -117,6 +116,7 @@ public:
             --transfers_;
             if (owners_alive) --group.done->pending;
         }
+        heard_ = true;
         recycle(group.buffers);
         if (packets_.overdue()) return_credits();
     }
@@ -128,6 +128,10 @@ public:
         main_.credits.take(true);
         main_.sender.write({});
         main_.sender.ring();
+    }
+    // For each tick. A connection in use needs no probe.
+    void probe_if_idle() {
+        if (!std::exchange(heard_, false) && !awaits_completion()) flush();
     }
     bool strands_buffers() { return main_.credits.open_group().buffers.top() != nullptr; }
     bool awaits_completion() const { return main_.credits.unfinished_groups() != 0; }
@@ -206,6 +210,7 @@ private:
 
     // If the queue is full a completion is due, and that tries again.
     [[gnu::noinline]] void return_credits() {
+        heard_ = true;
         if (closed_ || !main_.credits.available()) return;
         main_.sender.send_immediate(std::uint32_t{peer_slot_} << 8 | packets_.repay(),
                                     main_.credits.take());
@@ -267,6 +272,7 @@ private:
     bool batching_ = false;
     bool closed_ = false;
     bool spare_free_ = true;
+    bool heard_ = true;  // from the peer, since the last tick
     Inbox& inbox_;
     RcCommons& commons_;
     Connection& connection_;

@@ -181,9 +181,8 @@ private:
         for (Channel* channel : live_) {
             if (channel->connection().departed) channel->close();
             // Another job may end at any time, and its goodbye may be lost.
-            if (tick && in_own_job(*channel) && channel->connection().confirmed &&
-                !channel->awaits_completion()) {
-                channel->flush();
+            if (tick && in_own_job(*channel) && channel->connection().confirmed) {
+                channel->probe_if_idle();
             }
         }
         const unsigned events = poll_rails();

@@ -77,7 +77,7 @@ TEST_P(Rdma, WorksWithoutInlineDataOrSpareBuffers) {
             for (std::size_t bytes = unlimited / 2 + 1; bytes > 0; bytes /= 2) budget.spend(bytes);
         }
         // More than a window, so credits or acknowledgements must come back on their own.
-        exchange(*a, *b, 150);
+        exchange(*a, *b, 260);
         exchange(*b, *a, 3, a->channel(*b).capabilities().max_packet);
         EXPECT_EQ(a->transport().capabilities().inline_bytes, 0U);
         EXPECT_EQ(a->channel(*b).capabilities().inline_bytes, 0U);
@@ -114,6 +114,20 @@ TEST_P(Rdma, AProcessOfAnotherJobAtTheSameQueuesNeitherAnswersNorHears) {
     EXPECT_TRUE(mentions(failure, {a->describe(b->id()), "no answer in 1 s", "the peer has died"}));
     EXPECT_TRUE(b->received_from(a->id()).empty());
     EXPECT_FALSE(b->transport().needs_poll());
+}
+
+TEST_P(Rdma, ARouteThatLooksBestButIsSilentIsPassedOver) {
+    const auto a = open();
+    const auto b = open();
+    // The peer drops what claims to have come through a port that it does not have.
+    ib::Address address = ib::Address::decode(b->transport().address());
+    address.ports.resize(1);
+    address.ports.push_back(address.ports.front());
+    address.ports.front().port = address.ports.front().device = ib::max_ports - 1;
+    Channel& channel = a->transport().connect(b->id(), address.encode());
+    ASSERT_TRUE(channel.send({}, {}));
+    poll_until({a.get(), b.get()}, "the packet",
+               [&] { return !b->received_from(a->id()).empty(); });
 }
 
 TEST_P(Rdma, APeerThatComputesBeyondTheTimeoutIsNotLost) {

@@ -40,12 +40,11 @@ public:
     std::string describe() const override { return describe_lanes(connection_); }
 
     bool send(Label label, Bytes payload) override {
-        if (payload.size() >= inline_end_ || !packets_.available() || !acquire(main_.sender) ||
-            !main_.credits.take_quiet()) [[unlikely]] {
+        if (batching_ || payload.size() >= inline_end_ || !packets_.available() ||
+            !acquire(main_.sender) || !main_.credits.take_quiet()) [[unlikely]] {
             return send_slowly(label, payload);
         }
-        main_.sender.send_inline(stamp(label), payload, false);
-        if (!batching_) main_.sender.ring();
+        main_.sender.send_now(stamp(label), payload);
         return true;
     }
 

@@ -120,7 +120,7 @@ private:
         }
     };
 
-    unsigned poll_rails() {
+    [[gnu::always_inline]] unsigned poll_rails() {
         unsigned events = 0;
         for (Poller* poller = pollers_.get(); poller != nullptr; poller = poller->next.get()) {
             events += poller->rail.poll(*poller);

@@ -107,6 +107,9 @@ struct DcPath {
                                                 bool signalled) {
             initiator_->ring.send_inline(vector_, header, payload, signalled);
         }
+        [[gnu::always_inline]] void send_now(ib::PacketHeader header, Bytes payload) {
+            initiator_->ring.send_now(vector_, header, payload);
+        }
         void send(const ib::Buffer& buffer, std::uint32_t length, bool signalled) {
             initiator_->ring.send(vector_, buffer, length, signalled);
         }

@@ -25,6 +25,9 @@ struct RcPath {
                                                 bool signalled) {
             ring_.send_inline(Connected{}, header, payload, signalled);
         }
+        [[gnu::always_inline]] void send_now(ib::PacketHeader header, Bytes payload) {
+            ring_.send_now(Connected{}, header, payload);
+        }
         void send(const ib::Buffer& buffer, std::uint32_t length, bool signalled) {
             ring_.send(Connected{}, buffer, length, signalled);
         }

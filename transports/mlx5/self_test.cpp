@@ -32,14 +32,12 @@ public:
             std::ranges::generate(area(source), [&] { return static_cast<std::byte>(noise_()); });
             if (!ib::acquire(sender_)) fail("no DC initiator became free");
             // Alone, these go by BlueFlame. The first may arrive inside its completion.
-            send(round);
-            sender_.ring();
-            send(ib::largest_inline - sizeof(ib::PacketHeader) - 7 * round);
-            sender_.ring();
+            send(round, true);
+            send(ib::largest_inline - sizeof(ib::PacketHeader) - 7 * round, true);
             // The adapter must fetch a batch. Tiny reads may be answered in another way than
             // others.
             const std::size_t length = round % 2 == 0 ? round + 1 : area_bytes - round;
-            send(area_bytes / 2 + round);
+            send(area_bytes / 2 + round, false);
             sender_.send_immediate(immediate_.emplace(noise_()), false);
             sender_.write(transfer(source, length));
             sender_.read(transfer(fetched, length));
@@ -98,14 +96,15 @@ private:
                 reinterpret_cast<std::uintptr_t>(area(written).data())};
     }
 
-    void send(std::size_t payload_bytes) {
+    void send(std::size_t payload_bytes, bool alone) {
         const std::size_t length = expected_.emplace_back(sizeof(ib::PacketHeader) + payload_bytes);
-        if (length > lane_.queue.max_inline) {
-            return sender_.send({memory_.data(), memory_.local_key()}, length, false);
+        if (alone && length <= lane_.queue.max_inline) {
+            Bytes packet = area(source).first(length);
+            const auto header = take<ib::PacketHeader>(packet);
+            return sender_.send_now(header, packet);
         }
-        Bytes packet = area(source).first(length);
-        const auto header = take<ib::PacketHeader>(packet);
-        sender_.send_inline(header, packet, false);
+        sender_.send({memory_.data(), memory_.local_key()}, length, false);
+        if (alone) sender_.ring();
     }
 
     void await() {

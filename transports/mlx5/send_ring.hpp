@@ -35,15 +35,29 @@ public:
     template <class To>
     [[gnu::always_inline]] void send_inline(const To& to, ib::PacketHeader header, Bytes payload,
                                             bool signalled) {
-        constexpr std::size_t lead = sizeof(mlx5_wqe_inl_data_seg) + sizeof header;
-        std::byte* const body = begin(to, MLX5_OPCODE_SEND, lead + payload.size(), signalled);
-        put(body, htobe32(MLX5_INLINE_SEG | (sizeof header + payload.size())));
-        put(body + sizeof(mlx5_wqe_inl_data_seg), header);
-        if (payload.size() <= block_bytes - body_offset<To> % block_bytes - lead) [[likely]] {
-            copy_short(body + lead, payload.data(), payload.size());
+        std::byte* const data = begin_inline(to, header, payload.size(), signalled);
+        if (payload.size() <= short_payload<To>) [[likely]] {
+            copy_short(data, payload.data(), payload.size());
         } else {
-            copy_around(body + lead, payload);
+            copy_around(data, payload);
         }
+    }
+
+    // An unsignalled send_inline and a ring, while no other request waits for one.
+    template <class To>
+    [[gnu::always_inline]] void send_now(const To& to, ib::PacketHeader header, Bytes payload) {
+        constexpr std::size_t blocks = body_offset<To> / block_bytes + 1;
+        if (payload.size() > short_payload<To> || half_bytes_ < blocks * block_bytes) [[unlikely]] {
+            return send_and_ring(to, header, payload);
+        }
+        const std::uint16_t end = rung_ = next_ + blocks;
+        const std::byte* const first = block(next_);
+        std::byte* const data = begin_inline(to, header, payload.size(), false);
+        copy_short(data, payload.data(), payload.size());
+        std::byte* const target = announce(end);
+        store_block(target, first);
+        if (blocks > 1) store_block(target + block_bytes, data - inline_lead);
+        flush_doorbell();
     }
 
     void send(const auto& to, const ib::Buffer& buffer, std::uint32_t length, bool signalled) {
@@ -73,19 +87,11 @@ public:
     [[gnu::always_inline]] void ring() {
         const std::uint16_t first = std::exchange(rung_, next_);
         const std::uint16_t last = last_;
-        const std::uint16_t end = next_;
-        if (first == end) return;
+        if (first == next_) return;
         const std::byte* const request = block(last);
-        std::byte* const target = register_ + doorbell_.half;
-        const std::size_t bytes = static_cast<std::uint16_t>(end - last) * block_bytes;
-        const bool whole = first == last && bytes <= half_bytes_;
-        doorbell_.half ^= half_bytes_;
-        ++doorbell_.count;
-
-        requests_before_record();
-        *record_ = htobe32(end);
-        record_before_doorbell();
-        if (whole) [[likely]] {
+        const std::size_t bytes = static_cast<std::uint16_t>(next_ - last) * block_bytes;
+        std::byte* const target = announce(next_);
+        if (first == last && bytes <= half_bytes_) {
             store_block(target, request);
             for (std::size_t done = block_bytes; done < bytes; done += block_bytes) {
                 store_block(target + done, block(last + done / block_bytes));
@@ -109,6 +115,13 @@ private:
     template <class To>
     static constexpr std::size_t body_offset = sizeof(mlx5_wqe_ctrl_seg) +
                                                (std::is_empty_v<To> ? 0 : sizeof(To));
+
+    static constexpr std::size_t inline_lead =
+        sizeof(mlx5_wqe_inl_data_seg) + sizeof(ib::PacketHeader);
+    // The most that ends in the block where the body starts.
+    template <class To>
+    static constexpr std::size_t short_payload =
+        block_bytes - body_offset<To> % block_bytes - inline_lead;
 
     std::byte* block(std::size_t index) const { return blocks_ + (index & mask_) * block_bytes; }
 
@@ -138,6 +151,31 @@ private:
         put(start + sizeof units, htobe64(flags << 32 | immediate));
         if constexpr (!std::is_empty_v<To>) put(start + sizeof(mlx5_wqe_ctrl_seg), to);
         return body;
+    }
+
+    // Gives the place of the payload.
+    [[gnu::always_inline]] std::byte* begin_inline(const auto& to, ib::PacketHeader header,
+                                                   std::size_t payload_bytes, bool signalled) {
+        std::byte* const body = begin(to, MLX5_OPCODE_SEND, inline_lead + payload_bytes, signalled);
+        put(body, htobe32(MLX5_INLINE_SEG | (sizeof header + payload_bytes)));
+        put(body + sizeof(mlx5_wqe_inl_data_seg), header);
+        return body + inline_lead;
+    }
+
+    [[gnu::noinline]] void send_and_ring(const auto& to, ib::PacketHeader header, Bytes payload) {
+        send_inline(to, header, payload, false);
+        ring();
+    }
+
+    // Writes the record, and gives the half of the register that the doorbell must go to.
+    [[gnu::always_inline]] std::byte* announce(std::uint16_t end) {
+        std::byte* const target =
+            register_ + std::exchange(doorbell_.half, doorbell_.half ^ half_bytes_);
+        ++doorbell_.count;
+        requests_before_record();
+        *record_ = htobe32(end);
+        record_before_doorbell();
+        return target;
     }
 
     [[gnu::noinline]] void copy_around(std::byte* to, Bytes payload) {

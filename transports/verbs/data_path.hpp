@@ -118,6 +118,10 @@ struct DataPath {
             std::memcpy(packet, &header, sizeof header);
             copy_bytes(packet + sizeof header, payload.data(), payload.size());
         }
+        void send_now(ib::PacketHeader header, Bytes payload) {
+            send_inline(header, payload, false);
+            ring();
+        }
         void send(const ib::Buffer& buffer, std::uint32_t length, bool signalled) {
             auto& request = chain_.add(queue_, IBV_WR_SEND, flag(signalled), length);
             request.data.addr = reinterpret_cast<std::uintptr_t>(buffer.data);

@@ -104,7 +104,9 @@ public:
         const std::uint32_t before = be32toh(records_[MLX5_SND_DBR]);
         ibv_wr_start(theirs_);
         for (std::size_t i = 1; i <= requests; ++i) {
-            const bool signalled = i == requests || random.percent(30);
+            // A lone request may stay unsignalled, now and then.
+            alone_ = requests == 1 && !alone_ && random.percent(50);
+            const bool signalled = !alone_ && (i == requests || random.percent(30));
             if (loop_.dc) {
                 post_one(vector_, random, signalled, wrong_key);
             } else {
@@ -173,7 +175,11 @@ private:
         if (operation == inline_send) {
             ibv_wr_send(theirs_);
             const auto header = take<ib::PacketHeader>(packet);
-            encoder_.send_inline(to, header, packet, signalled);
+            if (alone_) {
+                encoder_.send_now(to, header, packet);
+            } else {
+                encoder_.send_inline(to, header, packet, signalled);
+            }
         } else if (operation == pointer_send) {
             ibv_wr_send(theirs_);
             encoder_.send(to, {transfer.local.data(), transfer.local_key}, length, signalled);
@@ -236,6 +242,7 @@ private:
     Loop loop_;
     ibv_qp_ex* theirs_ = ibv_qp_to_qp_ex(loop_.queue.get());
     mlx5_wqe_av vector_{};
+    bool alone_ = false;
     Blob ring_ = Blob(loop_.layout.sq.wqe_cnt * block);
     std::array<__be32, 2> records_{};
     alignas(block) std::array<std::byte, 8 * block> register_{};
@@ -270,7 +277,8 @@ protected:
         Twins twins(dc, entry_bytes);
         Random random(entry_bytes + total_blocks);
         for (std::size_t blocks = 0; blocks < total_blocks && !HasFailure();) {
-            blocks += twins.post_batch(random, random.percent(40) ? 1 : random.between(2, depth));
+            blocks +=
+                twins.post_batch(random, random.percent(40) ? 1 : random.between(2, depth - 1));
             settle("--erratic-scatter");
             const std::vector<ibv_wc_status> statuses = twins.compare_completions();
             ASSERT_FALSE(statuses.empty());

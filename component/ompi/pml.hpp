@@ -55,6 +55,13 @@ inline Signature pattern_of(int source, int tag) {
                                     static_cast<std::uint32_t>(source));
 }
 
+// Open MPI's own exchange does not release, so on a weakly ordered CPU a waiting thread could see
+// the completion before the status and the data.
+[[gnu::always_inline]] inline void signal_completion(Request& request) {
+    opal_atomic_wmb();
+    ompi_request_complete(&request, true);
+}
+
 // Ends an operation's ownership of its request, inside an engine call. A completion callback or the
 // release of a communicator could come back into the PML, so those wait for `settle_deferred`.
 [[gnu::always_inline]] inline void complete(Request& request) {
@@ -62,7 +69,7 @@ inline Signature pattern_of(int source, int tag) {
         return pml().deferred.push_back(request);
     }
     --request.owners;
-    ompi_request_complete(&request, true);
+    signal_completion(request);
 }
 
 // Lets go of a request. The lock must be free.

@@ -59,7 +59,7 @@ void settle_deferred() {
     for (std::unique_lock lock(state.lock); !state.deferred.empty(); lock.lock()) {
         Request& request = state.deferred.pop_front();
         lock.unlock();
-        ompi_request_complete(&request, true);
+        signal_completion(request);
         disown(request);
     }
 }

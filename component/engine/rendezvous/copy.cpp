@@ -31,19 +31,20 @@ void CopyReceiver::start(std::list<Fetch>& from, std::list<Fetch>::iterator fetc
 
 bool CopyReceiver::on_data(std::uint32_t number, Bytes payload) {
     heard_ = true;
-    if (fetches_.empty() || static_cast<std::uint32_t>(fetches_.front().number) != number)
-        return true;
-    Fetch& fetch = fetches_.front();
-    if (payload.size() > fetch.length - fetch.done) fail_protocol("more data than was asked for");
-    const Buffer& buffer = fetch.receive.buffer;
-    if (fetch.length >= uncacheable && buffer.contiguous() && payload.size() > KiB) {
-        copy_streaming(buffer.data + fetch.done, payload.data(), payload.size());
+    auto fetch = fetches_.begin();
+    // The oldest can have all its data and still be waiting for a get.
+    if (mover_ && fetch->done == fetch->length) ++fetch;
+    if (fetch == fetches_.end() || static_cast<std::uint32_t>(fetch->number) != number) return true;
+    if (payload.size() > fetch->length - fetch->done) fail_protocol("more data than was asked for");
+    const Buffer& buffer = fetch->receive.buffer;
+    if (fetch->length >= uncacheable && buffer.contiguous() && payload.size() > KiB) {
+        copy_streaming(buffer.data + fetch->done, payload.data(), payload.size());
     } else {
-        buffer.write(fetch.done, payload);
+        buffer.write(fetch->done, payload);
     }
-    fetch.done += payload.size();
-    if (fetch.done < fetch.gotten || mover_) return true;
-    finish_oldest();
+    fetch->done += payload.size();
+    if (fetch->done < fetch->gotten || (mover_ && fetch == fetches_.begin())) return true;
+    finish(fetch);
     return false;
 }
 
@@ -77,15 +78,14 @@ bool CopyReceiver::advance() {
     } else {
         fetch.may_get = false;
     }
-    if (fetch.done >= fetch.gotten) finish_oldest();
+    if (fetch.done >= fetch.gotten) finish(fetches_.begin());
     return fetches_.empty();
 }
 
-void CopyReceiver::finish_oldest() {
-    const Fetch& fetch = fetches_.front();
-    Receive& receive = fetch.receive;
-    if (fetch.sender_waits) outlet_.queue(Kind::finish, fetch.number);
-    fetches_.pop_front();
+void CopyReceiver::finish(std::list<Fetch>::iterator fetch) {
+    Receive& receive = fetch->receive;
+    if (fetch->sender_waits) outlet_.queue(Kind::finish, fetch->number);
+    fetches_.erase(fetch);
     if (!fetches_.empty()) outlet_.wake();
     receive.on_done(receive);
 }

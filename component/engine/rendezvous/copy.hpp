@@ -48,7 +48,7 @@ public:
 
 private:
     bool sender_is_away();
-    void finish_oldest();
+    void finish(std::list<Fetch>::iterator fetch);
 
     Outlet& outlet_;
     std::list<Fetch> fetches_;

@@ -135,22 +135,21 @@ void Receiver::claim(Message& message, Receive& receive) {
 }
 
 void Receiver::drop(Message& message) {
+    dropped_.insert(message.number);
     if (message.kind != Kind::eager) outlet_.queue(Kind::finish, message.number);
     recycle(message);
 }
 
 void Receiver::on_cancel(const CancelRequest& request) {
-    Message* message = nullptr;
     if (Communicator* const communicator = communicators_.find(request.context)) {
         UnexpectedQueue& unexpected = communicator->matcher(request.signature.tag).unexpected;
-        message = unexpected.find(request.signature.source, request.number);
-        if (message != nullptr && message->receiver != this) message = nullptr;
-        if (message != nullptr) {
+        Message* const message = unexpected.find(request.signature.source, request.number);
+        if (message != nullptr && message->receiver == this) {
             unexpected.erase(*message);
             drop(*message);
         }
     }
-    outlet_.queue(label_of(Kind::cancelled, message != nullptr ? 1U : 0U));
+    outlet_.queue(label_of(Kind::cancelled, dropped_.erase(request.number) != 0 ? 1U : 0U));
 }
 
 void Receiver::grant(Credit credit) {

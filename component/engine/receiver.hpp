@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "component/engine/rendezvous/fetches.hpp"
 
 namespace godwit {
@@ -89,6 +91,8 @@ private:
     ContextId context_;
     Arrival arrival_;
     Fetches fetches_;
+    // Messages that went with their communicator. A cancel may be on its way, and must succeed.
+    std::set<MessageNumber> dropped_;
 };
 
 }  // namespace godwit

@@ -2,13 +2,14 @@
 
 #include <algorithm>
 #include <bit>
-#include <stdexcept>
+
+#include "tests/support/require.hpp"
 
 namespace godwit::test {
 namespace {
 
 void hold_to(bool kept, const char* rule) {
-    if (!kept) throw std::logic_error(concat("the transport contract was broken: ", rule));
+    require(kept, "the transport contract was broken: ", rule);
 }
 
 std::uint64_t address_of(const std::byte* byte) { return reinterpret_cast<std::uintptr_t>(byte); }
@@ -21,10 +22,8 @@ public:
     ~FakeRegion() override;
     RemoteKey remote_key() const override { return {{key, ~key, key + 1, key + 2}}; }
 
-    MutableBytes part(std::uint64_t offset, std::size_t length) const {
-        hold_to(offset <= memory.size() && length <= memory.size() - offset,
-                "a get or put stays inside its regions");
-        return memory.subspan(offset, length);
+    bool covers(std::uint64_t offset, std::size_t length) const {
+        return offset <= memory.size() && length <= memory.size() - offset;
     }
 
     FakeTransport& transport;
@@ -41,10 +40,7 @@ public:
     ~FakeTransport() override {
         network.statistics_.in_flight -= events_.size();
         network.transports_.erase(self);
-        std::erase_if(network.lanes_, [&](const auto& lane) {
-            return network.find(lane.first.first) == nullptr &&
-                   network.find(lane.first.second) == nullptr;
-        });
+        if (network.transports_.empty()) network.lanes_.clear();
     }
 
     const Capabilities& capabilities() const override { return network.options.capabilities; }
@@ -76,8 +72,8 @@ public:
         enter();
         const MemoryMode& mode = network.options.memory_mode;
         const bool local = access == Access::put_source || access == Access::get_target;
-        hold_to(local ? mode.local_keys
-                      : mode.remote_keys || (mode.local_keys && access == Access::put_target),
+        // With local keys, what a peer may use also serves this side's share of a split.
+        hold_to(mode.local_keys || (mode.remote_keys && !local),
                 "memory is registered only as the mode demands");
         hold_to(!memory.empty(), "a region is not empty");
         if (network.random_.percent(network.options.failed_registration_percent)) {
@@ -235,22 +231,28 @@ private:
         hold_to(
             !is_get || region.access == Access::get_target || region.access == Access::put_target,
             "a get writes only to memory registered for that");
-        region.part(address_of(rma.local.data()) - address_of(region.memory.data()),
-                    rma.local.size());
+        hold_to(region.covers(address_of(rma.local.data()) - address_of(region.memory.data()),
+                              rma.local.size()),
+                "a get or put stays in its local region");
     }
 
     MutableBytes resolve(bool is_get, const RemoteMemory& remote, std::size_t length) const {
         const MemoryMode& mode = network_.options.memory_mode;
         if (!mode.remote_keys) return {std::bit_cast<std::byte*>(remote.address), length};
         const FakeTransport* target = network_.find(peer_);
-        hold_to(target != nullptr && target->regions.contains(remote.key.words[0]),
-                "remote memory stays registered while in use");
+        const auto refuse_unless = [](bool kept, const char* rule) {
+            if (!kept) throw RemoteAccessError(rule);
+        };
+        refuse_unless(target != nullptr && target->regions.contains(remote.key.words[0]),
+                      "remote memory stays registered while in use");
         const FakeRegion& region = *target->regions.at(remote.key.words[0]);
-        hold_to(region.remote_key().words == remote.key.words, "a key travels whole");
-        hold_to(region.access == (is_get ? Access::get_source : Access::put_target),
-                "a peer does only what the registration allows");
-        const std::uint64_t origin = mode.virtual_address ? address_of(region.memory.data()) : 0;
-        return region.part(remote.address - origin, length);
+        refuse_unless(region.remote_key().words == remote.key.words, "a key travels whole");
+        refuse_unless(region.access == (is_get ? Access::get_source : Access::put_target),
+                      "a peer does only what the registration allows");
+        const std::uint64_t offset =
+            remote.address - (mode.virtual_address ? address_of(region.memory.data()) : 0);
+        refuse_unless(region.covers(offset, length), "a get or put stays in its remote region");
+        return region.memory.subspan(offset, length);
     }
 
     FakeTransport& transport_;

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <stdexcept>
 
 #include "tests/support/random.hpp"
 #include "transports/registry.hpp"
@@ -53,6 +54,11 @@ struct FakeStatistics {
     std::size_t registrations = 0;
     std::size_t live_regions = 0;
     std::size_t in_flight = 0;  // packets, gets and puts
+};
+
+// A get or put named remote memory that its key does not open.
+struct RemoteAccessError : std::logic_error {
+    using std::logic_error::logic_error;
 };
 
 class FakeTransport;

@@ -2,19 +2,11 @@
 
 #include <algorithm>
 #include <chrono>
-#include <stdexcept>
 
 #include "tests/support/random.hpp"
+#include "tests/support/require.hpp"
 
 namespace godwit::test {
-namespace {
-
-template <class... Parts>
-void require(bool kept, const Parts&... problem) {
-    if (!kept) throw std::logic_error(concat(problem...));
-}
-
-}  // namespace
 
 std::optional<std::size_t> Stream::offer(Way way, Label label, Bytes payload) {
     if (way == Way::send) {

@@ -16,6 +16,7 @@ template <class T>
 class Shared {
 public:
     Shared() = default;
+    explicit Shared(Mapping mapping) : mapping_(std::move(mapping)) {}
     explicit Shared(const FileDescriptor& file)
         : mapping_(map_memory(file, sizeof(T), PROT_READ | PROT_WRITE)) {}
 

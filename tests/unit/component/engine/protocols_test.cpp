@@ -1,0 +1,311 @@
+// Each protocol of the engine, over the fake transport.
+#include <algorithm>
+
+#include "component/engine/diagnostics.hpp"
+#include "component/engine/rendezvous/choice.hpp"
+#include "tests/support/failure.hpp"
+#include "tests/support/world.hpp"
+
+namespace godwit::test {
+namespace {
+
+constexpr std::size_t several_windows = 2 * short_window + 12'345;
+constexpr MemoryMode verbs_like{true, true, true, true};
+
+WorldOptions over(const FakeOptions& fake, const std::string& scheme = "auto") {
+    return {.settings = {{"rndv_scheme", scheme}}, .fakes = {fake}};
+}
+
+// Makes every message eager, or every one move by this scheme.
+WorldOptions forcing(const std::string& protocol, const FakeOptions& fake = {}) {
+    const bool eager = protocol == "eager";
+    WorldOptions options = over(fake, eager ? "auto" : protocol);
+    options.settings.emplace_back("rndv_threshold", eager ? "16m" : "0");
+    return options;
+}
+
+// Sends one message from rank 0 to rank 1 and checks every byte.
+testing::AssertionResult transfers(World& world, std::size_t size, std::size_t capacity,
+                                   How sending = {}, How receiving = {}) {
+    const TestSend& send = world[0].send(1, 5, size, sending);
+    const TestReceive& receive = world[1].receive(0, 5, capacity, receiving);
+    world.settle();
+    const bool right = send.done && receive.got(send) && world.is_clean();
+    if (right) {
+        world[0].sends.pop_back();
+        world[1].receives.pop_back();
+    }
+    return testing::AssertionResult(right) << size << " bytes into " << capacity;
+}
+
+void run_alone(Process& process) {
+    for (int count = 0; count < 1000; ++count) process.progress();
+}
+
+class Protocol : public testing::TestWithParam<std::string> {};
+
+TEST_P(Protocol, MovesEveryLayoutInEveryMemoryMode) {
+    std::uint64_t seed = 0;
+    for (const MemoryMode& mode : workable_memory_modes()) {
+        FakeOptions fake = FakeOptions::awkward(++seed);
+        fake.memory_mode = mode;
+        World world(forcing(GetParam(), fake));
+        for (unsigned bits = 0; bits < 8; ++bits) {
+            for (const std::size_t size : {0, 1, 129, 9001}) {
+                ASSERT_TRUE(transfers(world, size, size,
+                                      {.scattered = (bits & 1) != 0, .attended = (bits & 2) != 0},
+                                      {.scattered = (bits & 4) != 0}))
+                    << mode.describe() << ", layouts " << bits;
+            }
+        }
+    }
+}
+
+TEST_P(Protocol, MovesLongMessagesByItsOwnMeansOnly) {
+    for (const bool scattered : {false, true}) {
+        World world(forcing(
+            GetParam(),
+            {.memory_mode = verbs_like, .shared_words = 4, .longest_delay = 9, .late_rma = true}));
+        ASSERT_TRUE(transfers(world, several_windows, several_windows, {scattered}, {scattered}));
+        const FakeStatistics& moved = world.statistics();
+        const bool copies = GetParam() == "eager" || GetParam() == "copy";
+        EXPECT_EQ(moved.get_bytes + moved.put_bytes, copies ? 0 : several_windows);
+        EXPECT_EQ(moved.get_bytes > 0, GetParam() == "get" || GetParam() == "split");
+        EXPECT_EQ(moved.put_bytes > 0, GetParam() == "put" || GetParam() == "split");
+        EXPECT_EQ(moved.registrations == 0, copies);
+    }
+}
+
+TEST_P(Protocol, TruncatesWithoutOverrunAndGoesOn) {
+    World world(forcing(GetParam(), FakeOptions::awkward(2)));
+    for (const bool scattered : {false, true}) {
+        for (const std::size_t size : {1, 60, 20'000}) {
+            for (const std::size_t capacity : {std::size_t{0}, size / 2, size - 1, size + 1}) {
+                ASSERT_TRUE(transfers(world, size, capacity, {}, {scattered}));
+            }
+        }
+    }
+}
+
+TEST_P(Protocol, ASynchronousSendWaitsForItsMatchAndAProbeIsNone) {
+    World world(forcing(GetParam()));
+    const TestSend& send = world[0].send(1, 5, 100, {.synchronous = true});
+    world.settle();
+    ASSERT_NE(world[1].probe(-1, -1), nullptr);
+    world.settle();
+    EXPECT_FALSE(send.done);
+    const TestReceive* receive = world[1].receive_probed(-1, 5, 100);
+    world.settle();
+    EXPECT_TRUE(send.done && receive->got(send));
+}
+
+TEST_P(Protocol, ASendCanBeCancelledUntilItIsMatched) {
+    World world(forcing(GetParam(), {.memory_mode = verbs_like, .window = 1}));
+    TestSend& matched = world[0].send(1, 5, 9000);
+    TestSend& withdrawn = world[0].send(1, 5, 9000);
+    const TestSend& later = world[0].send(1, 5, 9000);
+    const TestReceive& first = world[1].receive(0, 5, 9000);
+    world[0].cancel(withdrawn);
+    world[0].cancel(matched);
+    world.settle();
+    EXPECT_TRUE(matched.cancel->done && !matched.cancelled() && first.got(matched));
+    EXPECT_TRUE(withdrawn.cancelled() && withdrawn.done);
+    const TestReceive& second = world[1].receive(0, 5, 9000);
+    world.settle();
+    EXPECT_TRUE(second.got(later) && world.is_clean());
+}
+
+TEST_P(Protocol, ASendCanBeCancelledAfterTheReceiverFreedTheCommunicator) {
+    World world(forcing(GetParam()));
+    TestSend& send = world[0].send(1, 5, 100);
+    world.settle();
+    world[1].free_communicator(0);
+    world[0].cancel(send);
+    world.settle();
+    EXPECT_TRUE(send.cancelled() && send.done && world.is_clean());
+}
+
+TEST_P(Protocol, ShutdownInMidTransferLeavesNoRegistration) {
+    World world(forcing(GetParam(), {.memory_mode = verbs_like, .window = 2, .late_rma = true}));
+    world[0].send(1, 5, several_windows, {.scattered = true});
+    const TestReceive& receive = world[1].receive(0, 5, several_windows, {.scattered = true});
+    for (const int rank : {1, 0, 1}) world[rank].progress();
+    ASSERT_FALSE(receive.done);
+    for (const int rank : {0, 1}) world[rank].stop();
+    EXPECT_EQ(world.statistics().live_regions, 0U);
+}
+
+INSTANTIATE_TEST_SUITE_P(Engine, Protocol, testing::Values("eager", "copy", "get", "put", "split"),
+                         [](const auto& protocol) { return protocol.param; });
+
+TEST(Eager, AReceiveCanTakeAMessageThatIsStillArriving) {
+    World world(forcing("eager", {.window = 1}));
+    const TestSend& send = world[0].send(1, 5, 20'000);
+    world[1].progress();
+    const TestReceive* receive = world[1].receive_probed(0, 5, 20'000, {.scattered = true});
+    ASSERT_TRUE(receive != nullptr && !receive->done);
+    world.settle();
+    EXPECT_TRUE(receive->got(send));
+}
+
+TEST(Eager, AContextThatIsUsedAgainStartsEmpty) {
+    World world;
+    for (int round = 0; round < 3; ++round) {
+        EXPECT_EQ(world[1].probe(-1, -1), nullptr);
+        for (int count = 0; count < 2; ++count) ASSERT_TRUE(transfers(world, 8, 8));
+        world[0].send(1, 6, 8);
+        world.settle();
+        for (const int rank : {0, 1}) world[rank].free_communicator(0);
+    }
+    EXPECT_TRUE(world.is_clean());
+}
+
+TEST(Eager, AReceiveCanBeCancelledUntilItIsMatched) {
+    World world;
+    TestReceive& withdrawn = world[1].receive(-1, -1, 8);
+    TestReceive& kept = world[1].receive(0, 5, 8);
+    EXPECT_TRUE(Engine::cancel(withdrawn));
+    const TestSend& send = world[0].send(1, 5, 8);
+    world.settle();
+    EXPECT_FALSE(Engine::cancel(kept));
+    EXPECT_TRUE(kept.got(send) && !withdrawn.done);
+}
+
+TEST(Rendezvous, AContiguousReceiveFinishesWhileTheSenderComputes) {
+    for (const char* scheme : {"auto", "get", "split"}) {
+        for (const bool rma_uses_cpu : {false, true}) {
+            FakeOptions fake{.shared_words = rma_uses_cpu ? 4U : 0U};
+            fake.capabilities.rma_uses_cpu = rma_uses_cpu;
+            World world(over(fake, scheme));
+            const TestSend& send = world[0].send(1, 5, several_windows);
+            const TestReceive& receive = world[1].receive(0, 5, several_windows);
+            run_alone(world[1]);
+            EXPECT_TRUE(receive.got(send)) << scheme << ' ' << rma_uses_cpu;
+            world.settle();
+            EXPECT_TRUE(send.done);
+        }
+    }
+}
+
+TEST(Rendezvous, ASlowGetLosesNoDataOfTheNextCopy) {
+    FakeOptions fake{.late_rma = true};
+    fake.capabilities.rma_uses_cpu = true;
+    World world(over(fake));
+    for (int tag = 0; tag < 2; ++tag) {
+        world[0].send(1, tag, 20'000);
+        world[1].receive(0, tag, 20'000, {.scattered = tag == 1});
+    }
+    world[1].progress();
+    // The receiver tires of waiting and starts a get, and then the sender copies both messages.
+    const std::size_t requests = world.statistics().in_flight;
+    world.network().options.longest_delay = 1000;
+    while (world.statistics().in_flight == requests) world[1].progress();
+    world.network().options.longest_delay = 0;
+    world.settle();
+    for (const int tag : {0, 1}) EXPECT_TRUE(world[1].receives[tag].got(world[0].sends[tag]));
+}
+
+TEST(Rendezvous, AutoCopiesTheRestWhenGetsAreDeniedPartWay) {
+    FakeOptions fake{.memory_mode = verbs_like, .late_rma = true, .rma_before_denial = 10};
+    fake.capabilities.max_rma = 64 * KiB;
+    World world(over(fake));
+    for (int count = 0; count < 2; ++count) {
+        EXPECT_TRUE(transfers(world, several_windows, several_windows));
+        EXPECT_EQ(world.statistics().get_bytes, 640 * KiB);
+    }
+}
+
+TEST(Rendezvous, AutoCopiesWhatCannotBeRegistered) {
+    World world(over({.memory_mode = verbs_like, .failed_registration_percent = 100}));
+    EXPECT_TRUE(transfers(world, 100'000, 100'000));
+}
+
+TEST(Rendezvous, AForcedSchemeThatStopsWorkingIsAnError) {
+    for (const std::string scheme : {"get", "put", "split"}) {
+        for (const auto& [fake, reason] :
+             {std::pair{FakeOptions{.rma_before_denial = 0}, "stopped allowing it"},
+              {{.memory_mode = verbs_like, .failed_registration_percent = 100}, "locked memory"}}) {
+            World world(over(fake, scheme));
+            EXPECT_TRUE(mentions(failure_of([&] { transfers(world, 100'000, 100'000); }),
+                                 {"rndv_scheme forces " + scheme, "over fake", reason}));
+        }
+    }
+}
+
+TEST(FlowControl, AFloodReceivedLastFirstEndsAtEveryLimit) {
+    constexpr int count = 3000;
+    for (const Credit limit : {0, 1, 800, 4000, 100'000}) {
+        World world({.settings = {{"unexpected_limit", concat(limit)}}, .fakes = {{.window = 8}}});
+        for (int tag = 0; tag < count; ++tag) world[0].send(1, tag, 100);
+        world.settle();
+        const auto buffered = std::ranges::count(world[0].sends, true, &TestSend::done);
+        EXPECT_LE(buffered * cost_of(100), limit);
+        for (int tag = count - 1; tag >= 0; --tag) world[1].receive(0, tag, 100);
+        world.settle();
+        for (int tag = 0; tag < count; ++tag) {
+            const TestSend& send = world[0].sends[tag];
+            ASSERT_TRUE(send.done && world[1].receives[count - 1 - tag].got(send)) << limit;
+        }
+        EXPECT_TRUE(world.is_clean());
+    }
+}
+
+TEST(FlowControl, SendsAreBufferedAgainOnceAFloodHasDrained) {
+    World world({.settings = {{"unexpected_limit", "64k"}}});
+    std::vector<std::ptrdiff_t> buffered;
+    for (int round = 0; round < 5; ++round) {
+        world[0].sends.clear();
+        for (int count = 0; count < 200; ++count) world[0].send(1, 0, 1000);
+        world.settle();
+        buffered.push_back(std::ranges::count(world[0].sends, true, &TestSend::done));
+        EXPECT_GT(buffered.back() * cost_of(1000), 32 * 1024) << round;
+        for (int count = 0; count < 200; ++count) world[1].receive(0, 0, 1000);
+        world.settle();
+        ASSERT_TRUE(world.is_clean());
+    }
+}
+
+TEST(FlowControl, ASleepingPeerHoldsUpNoOther) {
+    World world({.ranks = 3, .settings = {{"unexpected_limit", "8k"}}, .fakes = {{.window = 1}}});
+    for (int tag = 0; tag < 100; ++tag) world[0].send(2, tag, 500);
+    const TestSend& send = world[0].send(1, 0, 50'000, {.scattered = true});
+    const TestReceive& receive = world[1].receive(0, 0, 50'000);
+    for (int step = 0; step < 1000; ++step) world[step % 2].progress();
+    EXPECT_TRUE(send.done && receive.got(send));
+}
+
+TEST(Diagnostics, AStalledRankListsWhatItWaitsFor) {
+    World world;
+    world[0].send(1, 7, 100'000);
+    world[1].send(0, 8, 24, {.context = 3});
+    world[0].communicator(3);
+    for (int count = 0; count < 500; ++count) world[0].receive(-1, 9, 16);
+    world.settle();
+    const std::string text = describe_queues(world[0].engine());
+    EXPECT_TRUE(mentions(
+        text,
+        {"posted receives: 500", "communicator 0, from any source, tag 9, up to 16 bytes",
+         "communicator 3, from rank 1, tag 8, 24 bytes", "to rank 1 on node1, tag 7, 100000"}));
+    EXPECT_LT(std::ranges::count(text, '\n'), 30);
+}
+
+TEST(Diagnostics, GaugesCountByTransportAndProtocol) {
+    World world;
+    for (const std::size_t size : {10, 20, 100'000}) ASSERT_TRUE(transfers(world, size, size));
+    world[1].receive(0, 0, 0);
+    std::map<std::string, std::uint64_t> nonzero;
+    for (const Gauge& gauge : all_gauges(std::array{world.network().info()})) {
+        const std::uint64_t sum = gauge.read(world[0].engine()) + gauge.read(world[1].engine());
+        if (sum != 0) nonzero[gauge.name] = sum;
+    }
+    EXPECT_EQ(nonzero, (decltype(nonzero){{"posted_receives", 1},
+                                          {"fake_eager_messages", 2},
+                                          {"fake_eager_bytes", 30},
+                                          {"fake_rendezvous_messages", 1},
+                                          {"fake_rendezvous_bytes", 100'000},
+                                          {"fake_get_messages", 1},
+                                          {"fake_get_bytes", 100'000}}));
+}
+
+}  // namespace
+}  // namespace godwit::test

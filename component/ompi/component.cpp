@@ -97,6 +97,7 @@ mca_pml_base_module_t* init(int* priority, bool progress_threads, bool mpi_threa
         }
         prepare_open_mpi(progress_threads, mpi_threads);
         detect_accelerator();
+        reserve_last_words();
         const Job job = this_job();
         const auto settings = job.self.rank == 0 ? settings_in_force() : std::vector<Setting>{};
         say_all("misspellings",

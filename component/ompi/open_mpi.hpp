@@ -69,13 +69,12 @@ extern "C" {
 using PmlComponent = mca_pml_base_component_2_1_0_t;
 #else
 #include <opal/mca/pmix/pmix.h>
-#include <orte/util/show_help.h>
 #pragma weak ompi_group_get_proc_ptr_raw
 #pragma weak opal_pmix
+#pragma weak opal_pmix_pdata_t_class
 #pragma weak opal_value_t_class
 #pragma weak opal_value_unload
 #pragma weak orte_process_info
-#pragma weak orte_show_help_norender
 #define GODWIT_PML_VERSION MCA_PML_BASE_VERSION_2_0_0
 using PmlComponent = mca_pml_base_component_2_0_0_t;
 #endif

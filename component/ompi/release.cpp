@@ -6,6 +6,7 @@
 #include <memory>
 #include <thread>
 
+#include "component/ompi/election.hpp"
 #include "component/ompi/mca.hpp"
 
 namespace godwit::ompi {
@@ -76,7 +77,7 @@ bool has_accelerator() {
 }
 const std::uint32_t device_memory_flag = CONVERTOR_ACCELERATOR;
 
-void show_once(const std::string& topic, const std::string& text) {
+bool show_once(const std::string& topic, const std::string& text) {
     std::array<pmix_info_t, 3> infos{};
     PMIx_Info_load(&infos[0], PMIX_LOG_STDERR, text.c_str(), PMIX_STRING);
     PMIx_Info_load(&infos[1], PMIX_LOG_KEY, "godwit", PMIX_STRING);
@@ -86,6 +87,7 @@ void show_once(const std::string& topic, const std::string& text) {
     if (result != PMIX_SUCCESS && result != PMIX_OPERATION_SUCCEEDED)
         std::fputs(text.c_str(), stderr);
     for (pmix_info_t& info : infos) PMIx_Info_destruct(&info);
+    return true;
 }
 
 #else
@@ -108,8 +110,11 @@ ContextId context_of(ompi_communicator_t& communicator) {
 bool has_accelerator() { return opal_cuda_support; }
 const std::uint32_t device_memory_flag = CONVERTOR_CUDA;
 
-void show_once(const std::string& topic, const std::string& text) {
-    orte_show_help_norender("godwit", topic.c_str(), false, text.c_str());
+// Not through show_help: mpirun 4.1 can free such a message before it has read it.
+bool show_once(const std::string& topic, const std::string& text) {
+    if (!is_elected(topic)) return false;
+    std::fputs(text.c_str(), stderr);
+    return true;
 }
 
 #endif

@@ -31,8 +31,8 @@ std::string host_of(ProcessId process);
 bool has_accelerator();
 extern const std::uint32_t device_memory_flag;
 
-// Through the launcher, which shows only the first text on each topic.
-void show_once(const std::string& topic, const std::string& text);
+// Shows only one of the job's texts on each topic. False if that is left to another rank.
+bool show_once(const std::string& topic, const std::string& text);
 [[noreturn]] void abort_job();
 
 }  // namespace godwit::ompi

@@ -1,8 +1,19 @@
 #include "component/ompi/runtime.hpp"
 
+#include <thread>
+
 #include "component/ompi/release.hpp"
 
 namespace godwit::ompi {
+namespace {
+
+// Never touched. Freeing it lets a rank that has run out of memory say so.
+using Reserve = std::array<std::byte, 1 * MiB>;
+std::unique_ptr<Reserve> last_words_memory;
+
+}  // namespace
+
+void reserve_last_words() { last_words_memory = std::make_unique_for_overwrite<Reserve>(); }
 
 Blob OpenMpiRuntime::address_of(ProcessId peer) { return fetch_address(peer); }
 
@@ -27,6 +38,7 @@ void OpenMpiRuntime::say_once(const std::string& topic, const std::string& text)
 }
 
 void die() noexcept {
+    last_words_memory.reset();
     OpenMpiRuntime runtime;
     std::string cause;
     try {
@@ -36,7 +48,10 @@ void die() noexcept {
     } catch (const std::exception& error) {
         cause = error.what();
     }
-    runtime.say_once("error", concat("error in ", runtime.describe(this_job().self), ": ", cause));
+    const bool spoke = show_once(
+        "error", concat("godwit: error in ", runtime.describe(this_job().self), ": ", cause, '\n'));
+    // The first abort ends every rank, so the one that speaks must get there first.
+    if (!spoke) std::this_thread::sleep_for(std::chrono::seconds(2));
     abort_job();
 }
 

@@ -13,6 +13,9 @@ public:
     void say_once(const std::string& topic, const std::string& text) override;
 };
 
+// Sets aside the memory that `die` needs.
+void reserve_last_words();
+
 // Shows the exception that is being handled, once per job, and ends the job.
 [[noreturn, gnu::cold]] void die() noexcept;
 

@@ -39,7 +39,8 @@ nanoseconds measure_threshold() {
     std::array<nanoseconds, samples> uncached{};
     for (std::size_t sample = 0; sample < samples; ++sample) {
         std::uint64_t value = 0;
-        copy_streaming(reinterpret_cast<std::byte*>(&target), reinterpret_cast<const std::byte*>(&source), sizeof target);
+        copy_streaming(reinterpret_cast<std::byte*>(&target),
+                       reinterpret_cast<const std::byte*>(&source), sizeof target);
         uncached[sample] = time_load(target.words[0], value);
         cached[sample] = time_load(target.words[0], value);
     }

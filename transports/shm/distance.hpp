@@ -6,8 +6,8 @@
 namespace godwit::shm {
 
 // Tells whether a receiver's core is far from ours: whether its cache answers hardly sooner than
-// memory does. Data then travels faster through memory, by streaming stores. hwloc cannot tell under
-// a hypervisor, where the answer also changes, so a load is timed now and then.
+// memory does. Data then travels faster through memory, by streaming stores. hwloc cannot tell
+// under a hypervisor, where the answer also changes, so a load is timed now and then.
 class Distance {
 public:
     // The receiver keeps changing `heartbeat`, and nothing else reads it.
@@ -17,7 +17,8 @@ public:
 
     // Call once for each long packet.
     void tick() {
-        if (--until_sample_ == 0) [[unlikely]] sample();
+        if (--until_sample_ == 0) [[unlikely]]
+            sample();
     }
 
 private:

@@ -53,9 +53,14 @@ Door::~Door() {
     thread_.join();
 }
 
-std::vector<Visitor> Door::take_visitors() {
+void Door::check() {
     const std::lock_guard lock(mutex_);
-    if (!failure_.empty()) fail("shm: ", failure_);
+    if (!failure_.empty()) fail(failure_);
+}
+
+std::vector<Visitor> Door::take_visitors() {
+    check();
+    const std::lock_guard lock(mutex_);
     return std::exchange(visitors_, {});
 }
 
@@ -114,7 +119,8 @@ void Door::answer(const FileDescriptor& caller) {
     send_with_files(caller, bytes_of(bell_bit), std::array{bell_file_.get()});
 }
 
-Admission call_at(const Address& address, ProcessId self, const FileDescriptor& pool) {
+Admission call_at(const Address& address, ProcessId self, const FileDescriptor& pool,
+                  Door& own_door) {
     const FileDescriptor socket = connect_to(address.socket);
     const ucred owner = peer_credentials(socket);
     if (owner.uid != ::geteuid()) fail("the peer runs as another user");
@@ -122,10 +128,14 @@ Admission call_at(const Address& address, ProcessId self, const FileDescriptor& 
     const FileDescriptor ring = create_memory("godwit-ring", sizeof(Ring));
     unsigned bell_bit = 0;
     std::vector<FileDescriptor> files;
-    if (!send_with_files(socket, bytes_of(Greeting{address.secret, self}),
-                         std::array{ring.get(), pool.get()}) ||
-        !receive_with_files(socket, writable_bytes_of(bell_bit), files) || files.size() != 1 ||
-        bell_bit >= ring_bits) {
+    const bool sent = send_with_files(socket, bytes_of(Greeting{address.secret, self}),
+                                      std::array{ring.get(), pool.get()});
+    // Ranks whose doors have failed could otherwise wait at each other's for ever.
+    constexpr int check_milliseconds = 100;
+    pollfd answer{socket.get(), POLLIN, 0};
+    while (sent && ::poll(&answer, 1, check_milliseconds) <= 0) own_door.check();
+    if (!sent || !receive_with_files(socket, writable_bytes_of(bell_bit), files) ||
+        files.size() != 1 || bell_bit >= ring_bits) {
         fail("the peer refused the connection or has exited");
     }
     return {Shared<Ring>(ring), Shared<Bell>(files[0]), std::uint64_t{1} << bell_bit, owner.pid};

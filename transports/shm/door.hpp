@@ -49,7 +49,8 @@ public:
     const Address& address() const { return address_; }
     Bell& bell() const { return *bell_; }
 
-    // Throws the Error that has stopped the thread, if one has.
+    // Both throw the Error that has stopped the thread, if one has.
+    void check();
     std::vector<Visitor> take_visitors();
 
 private:
@@ -77,6 +78,7 @@ struct Admission {
     pid_t pid = 0;  // the receiver's in our namespace, or 0
 };
 
-Admission call_at(const Address& address, ProcessId self, const FileDescriptor& pool);
+Admission call_at(const Address& address, ProcessId self, const FileDescriptor& pool,
+                  Door& own_door);
 
 }  // namespace godwit::shm

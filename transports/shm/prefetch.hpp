@@ -11,7 +11,8 @@ template <Intent intent>
 [[gnu::always_inline]] inline void prefetch(const void* start, std::size_t bytes) {
 #pragma GCC unroll 8
     for (std::size_t at = 0; at < bytes; at += cache_line) {
-        __builtin_prefetch(pointer_at(reinterpret_cast<std::uintptr_t>(start) + at), intent == Intent::write);
+        __builtin_prefetch(pointer_at(reinterpret_cast<std::uintptr_t>(start) + at),
+                           intent == Intent::write);
         asm volatile("");  // GCC deletes a loop that only prefetches
     }
 }

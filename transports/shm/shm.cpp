@@ -36,7 +36,7 @@ public:
     Channel& connect(ProcessId peer, Bytes encoded) override {
         const auto address = take<Address>(encoded);
         return channels_.emplace_back(Outbound::Base{pool_, inbound_, scratch_}, peer, address,
-                                      call_at(address, host_.job().self, pool_.file()));
+                                      call_at(address, host_.job().self, pool_.file(), door_));
     }
 
     unsigned poll() override { return inbound_.poll(); }

@@ -1,10 +1,11 @@
 // What a job shows of itself.
+#include <algorithm>
 #include <functional>
-#include <iostream>
 #include <map>
 #include <thread>
 
 #include "tests/mpi/scenarios/scenario.hpp"
+#include "tests/mpi/variables.hpp"
 
 namespace mpi_tests {
 namespace {
@@ -66,87 +67,63 @@ void run_stalled(const Arguments& arguments) {
     MPI_Barrier(job.comm);
 }
 
-using Variables = std::map<std::string, std::uint64_t>;
+using Values = std::map<std::string, std::uint64_t>;
 
-Variables read_variables() {
-    const std::string prefix = "pml_godwit_";
-    Variables values;
-    MPI_T_pvar_session session = MPI_T_PVAR_SESSION_NULL;
-    MPI_T_pvar_session_create(&session);
-    int count = 0;
-    MPI_T_pvar_get_num(&count);
-    for (int index = 0; index < count; ++index) {
-        std::array<char, 256> text{};
-        int length = text.size();
-        int continuous = 0;
-        const int found =
-            MPI_T_pvar_get_info(index, text.data(), &length, nullptr, nullptr, nullptr, nullptr,
-                                nullptr, nullptr, nullptr, nullptr, &continuous, nullptr);
-        const std::string name = text.data();
-        if (found != MPI_SUCCESS || !name.starts_with(prefix)) continue;
-        MPI_T_pvar_handle handle = MPI_T_PVAR_HANDLE_NULL;
-        require(MPI_T_pvar_handle_alloc(session, index, nullptr, &handle, &length) == MPI_SUCCESS &&
-                    continuous != 0 &&
-                    MPI_T_pvar_read(session, handle, &values[name.substr(prefix.size())]) ==
-                        MPI_SUCCESS,
-                "cannot read ", name);
-        MPI_T_pvar_handle_free(session, &handle);
+// Variables that are not listed must be 0, except those that start with one of `ignored`.
+void require_values(Values found, const Values& wanted, const std::vector<std::string>& ignored) {
+    for (const auto& [name, value] : wanted) {
+        require(found.contains(name), "there is no variable ", name);
+        require(found[name] == value, name, " is ", found[name], " and not ", value);
+        found.erase(name);
     }
-    MPI_T_pvar_session_free(&session);
-    return values;
+    for (const auto& variable : found) {
+        const auto covers = [&](const std::string& start) {
+            return variable.first.starts_with(start);
+        };
+        require(variable.second == 0 || std::ranges::any_of(ignored, covers), variable.first,
+                " is ", variable.second);
+    }
 }
 
 // Needs two ranks, and a forced scheme that the argument names.
 void run_variables(const Arguments& arguments) {
-    int provided = 0;
-    MPI_T_init_thread(MPI_THREAD_SINGLE, &provided);
     start_job();
     const std::string scheme = "shm_" + arguments.at(0);
     constexpr std::size_t small = 100;
     constexpr std::size_t large = 1'000'000;
-    const auto expect = [](const Variables& wanted, const Variables& since = {}) {
-        for (const auto& [name, value] : read_variables()) {
-            const std::uint64_t growth = value - (since.empty() ? 0 : since.at(name));
-            if (wanted.contains(name)) require(growth == wanted.at(name), name, " is ", growth);
-            // Queue depths come and go; all other variables count traffic.
-            if (since.empty() || name.starts_with("unexpected") || name.starts_with("posted"))
-                continue;
-            require(wanted.contains(name) || growth == 0, name, " grew by ", growth);
-        }
-        for (const auto& [name, value] : wanted)
-            require(read_variables().contains(name), "no ", name);
-    };
-    const Variables before = read_variables();
+    const PerformanceVariables variables;
     OpenTransfers transfers;
     for (const std::size_t size : {small, small, large}) transfers.send(size, job.right);
     transfers.send(small, job.rank);
-    await_sender();
-    for (int i = 0; i < 2; ++i) transfers.receive(small, job.left);
-    transfers.receive(large, job.left);
+    for (const std::size_t size : {small, small, large}) transfers.receive(size, job.left);
     transfers.receive(small, job.rank);
     transfers.finish();
-    expect({{"shm_eager_messages", 3},
-            {"shm_eager_bytes", 2 * small},
-            {"shm_rendezvous_messages", 1},
-            {"shm_rendezvous_bytes", large},
-            {scheme + "_messages", 1},
-            {scheme + "_bytes", large},
-            {"self_eager_messages", 1},
-            {"self_eager_bytes", small}},
-           before);
+    require_values(variables.read(),
+                   {{"shm_eager_messages", 2},
+                    {"shm_eager_bytes", 2 * small},
+                    {"shm_rendezvous_messages", 1},
+                    {"shm_rendezvous_bytes", large},
+                    {scheme + "_messages", 1},
+                    {scheme + "_bytes", large},
+                    {"self_eager_messages", 1},
+                    {"self_eager_bytes", small}},
+                   {"unexpected"});
 
-    // Messages to self, because one from the peer could arrive at any time.
+    // The peer's next message could otherwise arrive at any time.
     MPI_Barrier(job.control);
-    transfers.receive(small, job.left);
-    for (int i = 0; i < 2; ++i) transfers.send(large, job.rank);
-    progress_for({});
-    if (job.rank == 0) expect({{"posted_receives", 1}, {"unexpected_messages", 2}});
-    for (int i = 0; i < 2; ++i) transfers.receive(large, job.rank);
-    if (job.rank == 1) MPI_Probe(0, MPI_ANY_TAG, job.control, MPI_STATUS_IGNORE);
-    await_sender();
-    transfers.send(small, job.right);
+    if (job.rank == 0) {
+        transfers.receive(small, job.left);
+        for (int i = 0; i < 2; ++i) transfers.send(large, job.rank);
+        progress_for({});
+        require_values(variables.read(), {{"posted_receives", 1}, {"unexpected_messages", 2}},
+                       {"self", "shm", "unexpected_bytes"});
+        for (int i = 0; i < 2; ++i) transfers.receive(large, job.rank);
+        MPI_Send(nullptr, 0, MPI_BYTE, 1, 0, job.control);
+    } else {
+        MPI_Recv(nullptr, 0, MPI_BYTE, 0, 0, job.control, MPI_STATUS_IGNORE);
+        transfers.send(small, job.right);
+    }
     transfers.finish();
-    MPI_T_finalize();
 }
 
 }  // namespace

@@ -8,6 +8,7 @@ build godwit-mpi-tests godwit-mpi-scenario
 # shellcheck disable=SC2034 # for the suites
 tests=$BUILD/godwit-mpi-tests scenario=$BUILD/godwit-mpi-scenario cma=process_vm_readv,process_vm_writev
 export OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_odls_base_sigkill_timeout=0 TMPDIR=$SCRATCH
+export PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
 output=$SCRATCH/output
 
 wanted() { [[ $1 =~ ${ONLY:-.} ]]; }
@@ -32,7 +33,8 @@ complain() {
 }
 
 # works JOB_ARGUMENT...: the job succeeds. Its output is kept for `says`.
-works() { job "$@" 2>&1 | tee "$output"; }
+# Open MPI 5.0 puts a null byte after each help message.
+works() { job "$@" 2>&1 | tr -d '\0' | tee "$output"; }
 
 works_silently() {
     works "$@"

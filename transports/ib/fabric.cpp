@@ -85,9 +85,23 @@ Reach reach_between(const Address& own, const Address& theirs) {
     return {};
 }
 
+TransportInfo rdma_transport_info(std::string name, std::vector<std::string> groups) {
+    return {.name = std::move(name),
+            .groups = std::move(groups),
+            .parameters = Settings::parameters(),
+            .counters = {doorbells_counter, completions_counter, registration_hits_counter,
+                         registration_misses_counter},
+            .memory_mode = [](const MemoryMode& /*offer*/) { return rdma_memory_mode; }};
+}
+
 std::vector<Resource> probe_ports(const Parameters& parameters, const PortCheck& check) {
     std::vector<Resource> resources;
     for (PortInfo& port : list_ports(Settings::read(parameters), check)) {
+        // Only creating a queue pair would tell.
+        if (port.resource.capabilities.inline_bytes > 0) {
+            port.resource.details.emplace_back("inline data",
+                                               "at most as shown; it may grant less");
+        }
         resources.push_back(std::move(port.resource));
     }
     return resources;

@@ -56,6 +56,9 @@ private:
 // Whether some route might lead from `own` to `theirs`.
 Reach reach_between(const Address& own, const Address& theirs);
 
+// Everything but `probe` and `open`.
+TransportInfo rdma_transport_info(std::string name, std::vector<std::string> groups);
+
 // For TransportInfo::probe.
 std::vector<Resource> probe_ports(const Parameters& parameters, const PortCheck& check);
 

@@ -183,9 +183,9 @@ std::string device_rejection(const std::string& name, ibv_transport_type transpo
 }
 
 PortInfo judge_port(PortFacts facts, const Settings& settings) {
-    PortInfo port{.resource{.name = concat(facts.device, ':', +facts.number),
-                            .numa_distance = facts.distance},
-                  .facts = std::move(facts)};
+    PortInfo port{.facts = std::move(facts)};
+    port.resource = {.name = concat(port.facts.device, ':', +port.facts.number),
+                     .numa_distance = port.facts.distance};
     const ibv_port_attr& state = port.facts.state;
     const bool needs_grh = (state.flags & IBV_QPF_GRH_REQUIRED) != 0 || settings.gid_index;
     port.address = {
@@ -229,8 +229,8 @@ std::vector<PortInfo> choose_ports(std::vector<PortInfo> ports, std::uint32_t ra
     };
     std::ranges::stable_sort(ports, {}, cost);
     if (ports.empty()) return ports;
-    const auto best = std::ranges::equal_range(ports, cost(ports.front()), {}, cost);
-    std::ranges::rotate(best, best.begin() + rank % std::ssize(best));
+    const auto equals = std::ranges::count(ports, cost(ports.front()), cost);
+    std::rotate(ports.begin(), ports.begin() + rank % equals, ports.begin() + equals);
     // A peer may be on only one of this node's networks.
     keep_variety(ports, max_ports, [](const PortInfo& port) {
         return std::tuple(is_ethernet(port.facts), port.address.manager_lid, port.address.pkey);

@@ -31,15 +31,6 @@ PortCheck rc_port_check(const Parameters& parameters, std::uint32_t latency_ns) 
     };
 }
 
-TransportInfo rdma_transport_info(std::string name, std::vector<std::string> groups) {
-    return {.name = std::move(name),
-            .groups = std::move(groups),
-            .parameters = Settings::parameters(),
-            .counters = {doorbells_counter, completions_counter, registration_hits_counter,
-                         registration_misses_counter},
-            .memory_mode = [](const MemoryMode& /*offer*/) { return rdma_memory_mode; }};
-}
-
 std::string describe_lanes(const Connection& connection) {
     std::vector<std::string> routes;
     for (const Lane& lane : connection.lanes) routes.push_back(lane.port->describe(lane.there));

@@ -16,7 +16,7 @@ constexpr unsigned unresolved_misses = most_misses / 2;
 
 std::vector<Route> Router::find(ProcessId peer, const Address& own, const Address& theirs,
                                 std::size_t most) {
-    const std::vector<Route> possible = possible_routes(own, theirs);
+    std::vector<Route> possible = possible_routes(own, theirs);
     if (possible.empty()) fail(explain_no_route(own, theirs));
     if (possible.size() == 1) return possible;
 

@@ -1,7 +1,7 @@
 #include <ctime>
 
 #include "base/copy.hpp"
-#include "transports/ib/rc_info.hpp"
+#include "transports/ib/fabric.hpp"
 #include "transports/verbs/ud_protocol.hpp"
 
 namespace godwit::verbs {

@@ -37,7 +37,13 @@ std::optional<std::uint64_t> parse_unit(std::string_view unit) {
 }  // namespace
 
 std::string normalise(std::string_view text) {
-    std::string result(trim(text));
+    // Text that was copied from a web page can hold no-break spaces.
+    constexpr std::string_view no_break_space = "\u00a0";
+    std::string result(text);
+    for (std::size_t at = 0; (at = result.find(no_break_space, at)) != std::string::npos;) {
+        result.replace(at, no_break_space.size(), "  ");
+    }
+    result = std::string(trim(result));
     for (char& letter : result) {
         // Not tolower: the application's locale must not change what a setting means.
         if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');

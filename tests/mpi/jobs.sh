@@ -8,7 +8,6 @@ build godwit-mpi-tests godwit-mpi-scenario
 # shellcheck disable=SC2034 # for the suites
 tests=$BUILD/godwit-mpi-tests scenario=$BUILD/godwit-mpi-scenario cma=process_vm_readv,process_vm_writev
 export OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_odls_base_sigkill_timeout=0 TMPDIR=$SCRATCH
-export PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
 output=$SCRATCH/output
 
 wanted() { [[ $1 =~ ${ONLY:-.} ]]; }
@@ -18,7 +17,7 @@ many() { if wanted "$1"; then tally "$@"; fi; }
 
 # job RANKS [PARAMETER=VALUE]... [MPIRUN_OPTION]... PROGRAM..., with pml_godwit_ left off the names.
 job() {
-    local options=(-np "$1")
+    local options=(--oversubscribe -np "$1")
     shift
     while [[ $1 == [a-z]*=* ]]; do
         options+=(--mca "pml_godwit_${1%%=*}" "${1#*=}")

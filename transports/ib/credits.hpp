@@ -99,7 +99,7 @@ public:
 
 private:
     std::uint32_t credits_ = window;
-    std::uint32_t owed_ = 0;
+    std::uint16_t owed_ = 0;
 };
 
 }  // namespace godwit::ib

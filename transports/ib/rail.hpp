@@ -115,7 +115,7 @@ concept DataPath = std::derived_from<typename T::Rail, Rail> &&
     requires(typename T::Sender sender, PacketHeader header, Bytes payload, const Buffer& buffer,
              std::uint32_t number, const Transfer& transfer, bool signalled) {
     sender.send_inline(header, payload, signalled);  // copies the payload, which may be empty
-    sender.send_now(header, payload);          // the same, unsignalled, and rung; none is waiting
+    sender.send_now(header, payload);          // of a short_payload, unsignalled, and rung alone
     sender.send(buffer, number, signalled);    // that many bytes, the header among them
     sender.send_immediate(number, signalled);  // no data; the number is in host order
     sender.read(transfer);                     // always signalled

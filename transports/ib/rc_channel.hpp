@@ -40,8 +40,9 @@ public:
     std::string describe() const override { return describe_lanes(connection_); }
 
     bool send(Label label, Bytes payload) override {
-        if (batching_ || payload.size() >= inline_end_ || !packets_.available() ||
-            !acquire(main_.sender) || !main_.credits.take_quiet()) [[unlikely]] {
+        if (batching_ || payload.size() > Path::Sender::short_payload ||
+            payload.size() >= inline_end_ || !packets_.available() || !acquire(main_.sender) ||
+            !main_.credits.take_quiet()) [[unlikely]] {
             return send_slowly(label, payload);
         }
         main_.sender.send_now(stamp(label), payload);

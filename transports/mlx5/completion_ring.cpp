@@ -22,6 +22,11 @@ ibv_wc_status status_of(std::uint8_t syndrome) {
     }
 }
 
+mlx5_cqe64* entry_at(const mlx5dv_cq& layout, std::size_t index) {
+    return static_cast<mlx5_cqe64*>(layout.buf) +
+           (index + 1) * layout.cqe_size / sizeof(mlx5_cqe64) - 1;
+}
+
 }  // namespace
 
 ib::Fault Entry::fault() const {
@@ -35,13 +40,13 @@ ib::Fault Entry::fault() const {
 }
 
 CompletionRing::CompletionRing(const mlx5dv_cq& layout)
-    : stride_(layout.cqe_size / sizeof(mlx5_cqe64)),
-      first_(static_cast<mlx5_cqe64*>(layout.buf) + stride_ - 1),
-      last_(first_ + (layout.cqe_cnt - 1) * stride_),
+    : stride_(layout.cqe_size),
+      first_(entry_at(layout, 0)),
+      last_(entry_at(layout, layout.cqe_cnt - 1)),
       next_(first_),
       record_(layout.dbrec) {
     // libmlx5 marks unwritten entries by their opcode. This way the owner bit alone tells.
-    for (std::size_t i = 0; i < layout.cqe_cnt; ++i) mlx5dv_set_cqe_owner(first_ + i * stride_, 1);
+    for (std::size_t i = 0; i < layout.cqe_cnt; ++i) mlx5dv_set_cqe_owner(entry_at(layout, i), 1);
 }
 
 }  // namespace godwit::mlx5

@@ -55,7 +55,7 @@ public:
             next_ = first_;
             lap_ ^= 1;
         } else {
-            next_ += stride_;
+            next_ = reinterpret_cast<mlx5_cqe64*>(reinterpret_cast<std::byte*>(next_) + stride_);
         }
         return entry;
     }
@@ -64,8 +64,8 @@ public:
     void release() { *record_ = htobe32(taken_ & 0xffffff); }
 
 private:
-    std::size_t stride_;  // an entry of 128 bytes has the completion in its second half
-    mlx5_cqe64* first_;
+    std::size_t stride_;
+    mlx5_cqe64* first_;  // an entry of 128 bytes has the completion in its second half
     mlx5_cqe64* last_;
     mlx5_cqe64* next_;
     volatile __be32* record_;

@@ -94,6 +94,8 @@ struct DcPath {
     // initiator, and leave during a poll.
     class Sender : Pinned {
     public:
+        static constexpr std::size_t short_payload = SendRing::short_payload<mlx5_wqe_av>;
+
         Sender(Rail& rail, const ib::Lane& lane);
 
         // Holds until the next call on another sender, or the next poll.

@@ -41,7 +41,8 @@ protected:
             } else {
                 report(entry, handler, identify);
             }
-        } while (++count < most && patient && completions_.ready());
+            ++count;
+        } while (patient && count < most && completions_.ready());
         use_before_release();
         receives_.release();
         completions_.release();

@@ -19,6 +19,8 @@ struct RcPath {
 
     class Sender {
     public:
+        static constexpr std::size_t short_payload = SendRing::short_payload<Connected>;
+
         Sender(Rail& rail, const ib::Lane& lane) : ring_(rail.send_ring(*lane.queue.handle)) {}
 
         [[gnu::always_inline]] void send_inline(ib::PacketHeader header, Bytes payload,

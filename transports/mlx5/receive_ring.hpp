@@ -23,7 +23,6 @@ public:
         Slot& used = slot(index);
         std::exchange(tail_, &used)->link.next_wqe_index = htobe16(index);
         ++posted_;
-        // NOLINTNEXTLINE(performance-no-int-to-ptr): add put a pointer there
         return reinterpret_cast<const std::byte*>(be64toh(used.data.addr));
     }
 

@@ -98,12 +98,15 @@ private:
 
     void send(std::size_t payload_bytes, bool alone) {
         const std::size_t length = expected_.emplace_back(sizeof(ib::PacketHeader) + payload_bytes);
-        if (alone && length <= lane_.queue.max_inline) {
-            Bytes packet = area(source).first(length);
-            const auto header = take<ib::PacketHeader>(packet);
-            return sender_.send_now(header, packet);
+        Bytes payload = area(source).first(length);
+        const auto header = take<ib::PacketHeader>(payload);
+        if (length > lane_.queue.max_inline) {
+            sender_.send({memory_.data(), memory_.local_key()}, length, false);
+        } else if (alone && payload_bytes <= Path::Sender::short_payload) {
+            sender_.send_now(header, payload);
+        } else {
+            sender_.send_inline(header, payload, false);
         }
-        sender_.send({memory_.data(), memory_.local_key()}, length, false);
         if (alone) sender_.ring();
     }
 
@@ -124,7 +127,7 @@ private:
     typename Path::Rail rail_;
     ib::Lane lane_;
     typename Path::Sender sender_;
-    std::minstd_rand noise_;            // NOLINT(cert-msc32-c,cert-msc51-cpp): any bytes will do
+    std::minstd_rand noise_;
     std::deque<std::size_t> expected_;  // the lengths of packets on their way
     std::optional<std::uint32_t> immediate_;
     unsigned unfinished_ = 0;

@@ -12,7 +12,7 @@ namespace godwit::mlx5 {
 // What the queue pairs that share a doorbell register must agree on.
 struct Doorbell {
     std::uint64_t& count;
-    std::uint32_t half = 0;  // the offset of the half whose turn it is
+    std::uintptr_t half = 0;  // the address of the half whose turn it is; they differ in one bit
 };
 
 // An RC request names no destination. A DC request has an mlx5_wqe_av in this place.
@@ -22,15 +22,30 @@ struct Connected {};
 // blocks, and a request of 16-byte units from the start of a block: control, destination, remote
 // address, data. The caller makes sure of room.
 class SendRing {
+    static constexpr std::size_t block_bytes = MLX5_SEND_WQE_BB;
+    static constexpr std::size_t unit_bytes = 16;
+    template <class To>
+    static constexpr std::size_t body_offset = sizeof(mlx5_wqe_ctrl_seg) +
+                                               (std::is_empty_v<To> ? 0 : sizeof(To));
+
+    static constexpr std::size_t inline_lead =
+        sizeof(mlx5_wqe_inl_data_seg) + sizeof(ib::PacketHeader);
+
 public:
+    // The most that ends in the block where the body starts.
+    template <class To>
+    static constexpr std::size_t short_payload =
+        block_bytes - body_offset<To> % block_bytes - inline_lead;
+
     SendRing(const mlx5dv_qp& layout, std::uint32_t number, Doorbell& doorbell)
         : blocks_(static_cast<std::byte*>(layout.sq.buf)),
           record_(layout.dbrec + MLX5_SND_DBR),
-          register_(static_cast<std::byte*>(layout.bf.reg)),
           doorbell_(doorbell),
           mask_(layout.sq.wqe_cnt - 1),
           half_bytes_(layout.bf.size),
-          number_(number << 8) {}
+          number_(number << 8) {
+        if (doorbell.half == 0) doorbell.half = reinterpret_cast<std::uintptr_t>(layout.bf.reg);
+    }
 
     template <class To>
     [[gnu::always_inline]] void send_inline(const To& to, ib::PacketHeader header, Bytes payload,
@@ -43,20 +58,23 @@ public:
         }
     }
 
-    // An unsignalled send_inline and a ring, while no other request waits for one.
+    // An unsignalled send_inline and a ring, while no other request waits for one. The payload is
+    // short, so the number of blocks is known.
     template <class To>
     [[gnu::always_inline]] void send_now(const To& to, ib::PacketHeader header, Bytes payload) {
         constexpr std::size_t blocks = body_offset<To> / block_bytes + 1;
-        if (payload.size() > short_payload<To> || half_bytes_ < blocks * block_bytes) [[unlikely]] {
-            return send_and_ring(to, header, payload);
-        }
         const std::uint16_t end = rung_ = next_ + blocks;
         const std::byte* const first = block(next_);
         std::byte* const data = begin_inline(to, header, payload.size(), false);
         copy_short(data, payload.data(), payload.size());
+        const bool whole = blocks * block_bytes <= half_bytes_;
         std::byte* const target = announce(end);
-        store_block(target, first);
-        if (blocks > 1) store_block(target + block_bytes, data - inline_lead);
+        if (whole) [[likely]] {
+            store_block(target, first);
+            if (blocks > 1) store_block(target + block_bytes, data - inline_lead);
+        } else {
+            store<std::uint64_t>(target, first);
+        }
         flush_doorbell();
     }
 
@@ -110,19 +128,6 @@ public:
     }
 
 private:
-    static constexpr std::size_t block_bytes = MLX5_SEND_WQE_BB;
-    static constexpr std::size_t unit_bytes = 16;
-    template <class To>
-    static constexpr std::size_t body_offset = sizeof(mlx5_wqe_ctrl_seg) +
-                                               (std::is_empty_v<To> ? 0 : sizeof(To));
-
-    static constexpr std::size_t inline_lead =
-        sizeof(mlx5_wqe_inl_data_seg) + sizeof(ib::PacketHeader);
-    // The most that ends in the block where the body starts.
-    template <class To>
-    static constexpr std::size_t short_payload =
-        block_bytes - body_offset<To> % block_bytes - inline_lead;
-
     std::byte* block(std::size_t index) const { return blocks_ + (index & mask_) * block_bytes; }
 
     static void put(std::byte* to, const auto& value) { std::memcpy(to, &value, sizeof value); }
@@ -158,24 +163,24 @@ private:
                                                    std::size_t payload_bytes, bool signalled) {
         std::byte* const body = begin(to, MLX5_OPCODE_SEND, inline_lead + payload_bytes, signalled);
         put(body, htobe32(MLX5_INLINE_SEG | (sizeof header + payload_bytes)));
-        put(body + sizeof(mlx5_wqe_inl_data_seg), header);
+        // Field by field, since merging them in a register takes more work than it saves.
+        auto& copy =
+            *reinterpret_cast<volatile ib::PacketHeader*>(body + sizeof(mlx5_wqe_inl_data_seg));
+        copy.word = header.word;
+        copy.kind = header.kind;
+        copy.credits = header.credits;
+        copy.slot = header.slot;
         return body + inline_lead;
-    }
-
-    [[gnu::noinline]] void send_and_ring(const auto& to, ib::PacketHeader header, Bytes payload) {
-        send_inline(to, header, payload, false);
-        ring();
     }
 
     // Writes the record, and gives the half of the register that the doorbell must go to.
     [[gnu::always_inline]] std::byte* announce(std::uint16_t end) {
-        std::byte* const target =
-            register_ + std::exchange(doorbell_.half, doorbell_.half ^ half_bytes_);
+        const std::uintptr_t target = std::exchange(doorbell_.half, doorbell_.half ^ half_bytes_);
         ++doorbell_.count;
         requests_before_record();
         *record_ = htobe32(end);
         record_before_doorbell();
-        return target;
+        return reinterpret_cast<std::byte*>(target);
     }
 
     [[gnu::noinline]] void copy_around(std::byte* to, Bytes payload) {
@@ -201,7 +206,6 @@ private:
 
     std::byte* blocks_;
     volatile __be32* record_;
-    std::byte* register_;
     Doorbell& doorbell_;
     std::uint32_t mask_;
     std::uint32_t half_bytes_;  // 0 without BlueFlame

@@ -107,6 +107,8 @@ struct DataPath {
 
     class Sender {
     public:
+        static constexpr std::size_t short_payload = ib::largest_inline;
+
         Sender(Rail& rail, const ib::Lane& lane)
             : chain_(rail.chain()), queue_(*lane.queue.handle) {}
 

@@ -49,7 +49,6 @@ FileDescriptor listen_at(const std::string& path) {
     return listener;
 }
 
-// NOLINTBEGIN(concurrency-mt-unsafe): this program has one thread
 void prepend_to_variable(const char* name, const std::string& item) {
     const char* rest = std::getenv(name);
     ::setenv(name, (rest != nullptr ? concat(item, ':', rest) : item).c_str(), 1);
@@ -69,7 +68,6 @@ pid_t start(char** command, const std::string& preload, const std::string& root,
     std::cerr << "mlx5 model: cannot run " << command[0] << ": " << explain_errno(errno) << '\n';
     ::_exit(127);
 }
-// NOLINTEND(concurrency-mt-unsafe)
 
 // Spinning ranks may hold every core. Since Linux 6.12, a task with a short slice runs as soon as
 // it wakes; older kernels ignore the request.

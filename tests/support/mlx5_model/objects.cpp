@@ -9,7 +9,6 @@ namespace {
 bool transfer(decltype(&process_vm_readv) call, Context& context, Address address, Bytes bytes) {
     if (bytes.empty()) return true;
     const iovec here{const_cast<std::byte*>(bytes.data()), bytes.size()};
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): an address in another process
     const iovec there{reinterpret_cast<void*>(address), bytes.size()};
     const ssize_t moved = call(context.process, &here, 1, &there, 1, 0);
     if (moved < 0 && errno == ESRCH) context.gone = true;

@@ -107,7 +107,6 @@ int ask(Connection& connection, const void* command, std::size_t size, int event
 bool fault_in(const ib_uverbs_reg_mr& request) {
     const std::size_t offset = request.start % getpagesize();
     const bool writes = (request.access_flags & IBV_ACCESS_LOCAL_WRITE) != 0;
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel's ABI carries pointers as integers
     return madvise(reinterpret_cast<void*>(request.start - offset), request.length + offset,
                    writes ? MADV_POPULATE_WRITE : MADV_POPULATE_READ) == 0;
 }
@@ -131,7 +130,6 @@ int run_command(Connection& connection, const ib_uverbs_cmd_hdr* header, std::si
 
 }  // namespace
 
-// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name,cert-dcl50-cpp): libc's own
 #pragma GCC visibility push(default)
 extern "C" {
 
@@ -203,6 +201,5 @@ int ioctl(int fd, unsigned long request, ...) noexcept {
 }
 }
 #pragma GCC visibility pop
-// NOLINTEND(readability-inconsistent-declaration-parameter-name,cert-dcl50-cpp)
 
 }  // namespace godwit::mlx5_model

@@ -175,7 +175,7 @@ private:
         if (operation == inline_send) {
             ibv_wr_send(theirs_);
             const auto header = take<ib::PacketHeader>(packet);
-            if (alone_) {
+            if (alone_ && packet.size() <= SendRing::short_payload<std::decay_t<decltype(to)>>) {
                 encoder_.send_now(to, header, packet);
             } else {
                 encoder_.send_inline(to, header, packet, signalled);
@@ -245,7 +245,7 @@ private:
     bool alone_ = false;
     Blob ring_ = Blob(loop_.layout.sq.wqe_cnt * block);
     std::array<__be32, 2> records_{};
-    alignas(block) std::array<std::byte, 8 * block> register_{};
+    alignas(8 * block) std::array<std::byte, 8 * block> register_{};
     std::uint64_t doorbells_ = 0;
     Doorbell doorbell_{doorbells_};
     SendRing encoder_{shadow_layout(), loop_.queue->qp_num, doorbell_};

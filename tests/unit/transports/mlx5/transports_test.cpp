@@ -167,6 +167,18 @@ TEST_F(Mlx5Transports, AnErrorCompletionNamesThePeerAndThePort) {
     }
 }
 
+TEST_F(Mlx5Transports, DcReplacesTheInitiatorThatADepartedPeerBroke) {
+    std::deque<Stream> streams = fan_out(2);
+    hosts.pop_back();
+    // The root has not polled, so it does not know yet.
+    console->settle("--hold");
+    ASSERT_TRUE(streams.back().try_send(Way::send, 8));
+    console->settle("--fail-after=0");
+    test::settle({hosts.front().get()});
+    streams.front().send(Way::send, 8);
+    streams.front().finish();
+}
+
 constexpr std::size_t crowd = DcPath::Rail::usual_initiators + 4;
 
 // Late requests on one initiator would be overtaken if their peer moved to another too soon.

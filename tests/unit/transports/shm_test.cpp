@@ -94,6 +94,7 @@ protected:
     std::list<TestHost> hosts;
     TestHost& host = add_host();
     const FileDescriptor pool_file = create_memory("test-pool", pool_bytes);
+    Door own_door;
 };
 
 TEST_F(Shm, RecordsOfEveryLengthSurviveManyLapsOfAFullRing) {
@@ -122,7 +123,7 @@ TEST_F(Shm, RingsThatFellQuietAreHeardAtTheNextPoll) {
     // More senders than the bell has bits.
     std::vector<Admission> senders;
     for (std::uint32_t rank = 0; rank < ring_bits + 7; ++rank) {
-        senders.push_back(call_at(address(), {2, rank}, pool_file));
+        senders.push_back(call_at(address(), {2, rank}, pool_file, own_door));
     }
     for (int count = 0; count < 10'000; ++count) host.poll();
     EXPECT_LE(std::ranges::count(senders, 0U, [](auto& one) { return one.ring->unwatched.load(); }),
@@ -185,7 +186,7 @@ TEST_F(Shm, ACorruptRecordIsAnErrorAndNoOverrun) {
     std::uint32_t rank = 0;
     for (const RecordHeader header : {RecordHeader{0, 0, inline_form, max_inline + 1},
                                       RecordHeader{0, 0, pooled_form, sizeof(PoolSpan)}}) {
-        const Admission sender = call_at(address(), {2, ++rank}, pool_file);
+        const Admission sender = call_at(address(), {2, ++rank}, pool_file, own_door);
         const PoolSpan beyond{pool_bytes - 1, 2};
         std::memcpy(sender.ring->body_at(0), &beyond, sizeof beyond);
         sender.ring->header_at(0) = std::bit_cast<std::uint64_t>(header);
@@ -198,7 +199,10 @@ TEST_F(Shm, AWrongSecretOrASilentCallerStopsNoOneElse) {
     const FileDescriptor silent = connect_to(address().socket);
     Address guessed = address();
     guessed.secret[1] ^= 1;
-    EXPECT_TRUE(mentions(failure_of([&] { call_at(guessed, {2, 0}, pool_file); }), {"refused"}));
+    EXPECT_TRUE(mentions(failure_of([&] {
+                             call_at(guessed, {2, 0}, pool_file, own_door);
+                         }),
+                         {"refused"}));
     Stream stream(add_host(), host);
     stream.send(Way::send, 8);
     stream.finish();

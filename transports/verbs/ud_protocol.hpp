@@ -54,8 +54,8 @@ struct UdPeer : Link<> {
 // only the newest packet again, whose answer names any gap. Calls must not overlap.
 class UdProtocol : Pinned {
 public:
-    static constexpr std::uint8_t max_window = 128;
-    static constexpr Milliseconds timer_step{5};
+    static constexpr std::uint8_t max_window = 240;
+    static constexpr Milliseconds timer_step{10};
     static constexpr std::uint16_t first_timeout_ms = 40;
     static constexpr std::uint16_t longest_timeout_ms = 500;
     static constexpr std::uint16_t max_peer_backlog = 1024;

@@ -305,7 +305,7 @@ Milliseconds UdTransport::serve() {
     set_needs_poll(true);
     run_timers(Caller::service);
     if (more) return Milliseconds(0);
-    return protocol_.has_timers() ? 2 * UdProtocol::timer_step : longest_sleep;
+    return protocol_.has_timers() ? UdProtocol::timer_step * 3 / 2 : longest_sleep;
 }
 
 TransportInfo ud_verbs_info() {

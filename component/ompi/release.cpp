@@ -119,6 +119,25 @@ bool show_once(const std::string& topic, const std::string& text) {
 
 #endif
 
+namespace {
+
+// Sessions can start the PML again, and other hosts then keep the old value of a key. The ranks of
+// a job restart together, so they share a key for each start. Other jobs cannot know the count.
+unsigned starts = 0;
+constexpr const char* latest_address_key = "pml.godwit";
+std::string address_key() {
+    return starts == 1 ? latest_address_key : concat(latest_address_key, '.', starts);
+}
+
+void publish(std::string key, Bytes value) {
+    int result = OPAL_SUCCESS;
+    OPAL_MODEX_SEND_STRING(result, whole_job, key.data(), const_cast<std::byte*>(value.data()),
+                           value.size());
+    if (result != OPAL_SUCCESS) fail("cannot publish this rank's address through the launcher");
+}
+
+}  // namespace
+
 std::string release_mismatch() {
     std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> banner{};
     int length = 0;
@@ -141,10 +160,8 @@ Job this_job() {
 }
 
 void publish_address(Bytes address) {
-    int result = OPAL_SUCCESS;
-    OPAL_MODEX_SEND(result, whole_job, &mca_pml_godwit_component.pmlm_version,
-                    const_cast<std::byte*>(address.data()), address.size());
-    if (result != OPAL_SUCCESS) fail("cannot publish this rank's address through the launcher");
+    publish(latest_address_key, address);
+    if (++starts > 1) publish(address_key(), address);
 }
 
 Blob fetch_address(ProcessId peer) {
@@ -152,7 +169,8 @@ Blob fetch_address(ProcessId peer) {
     opal_process_name_t name = name_of(peer);
     std::uint8_t* data = nullptr;
     std::size_t size = 0;
-    OPAL_MODEX_RECV(result, &mca_pml_godwit_component.pmlm_version, &name, &data, &size);
+    const std::string key = peer.job == this_job().self.job ? address_key() : latest_address_key;
+    OPAL_MODEX_RECV_STRING(result, key.c_str(), &name, &data, &size);
     const Malloced<std::byte> owned(reinterpret_cast<std::byte*>(data));
     if (result != OPAL_SUCCESS || !owned) {
         fail(

@@ -8,7 +8,7 @@ build godwit-mpi-tests godwit-mpi-scenario
 # shellcheck disable=SC2034 # for the suites
 tests=$BUILD/godwit-mpi-tests scenario=$BUILD/godwit-mpi-scenario cma=process_vm_readv,process_vm_writev
 export OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_odls_base_sigkill_timeout=0 TMPDIR=$SCRATCH
-output=$SCRATCH/output
+output=$SCRATCH/output launcher=(mpirun)
 
 wanted() { [[ $1 =~ ${ONLY:-.} ]]; }
 # one NAME COMMAND... and many NAME COMMAND... are check and tally.
@@ -23,7 +23,7 @@ job() {
         options+=(--mca "pml_godwit_${1%%=*}" "${1#*=}")
         shift
     done
-    timeout --foreground -k 2 "${JOB_SECONDS:-120}" mpirun "${options[@]}" "$@"
+    timeout --foreground -k 2 "${JOB_SECONDS:-120}" "${launcher[@]}" "${options[@]}" "$@"
 }
 
 complain() {

@@ -1,0 +1,85 @@
+# shellcheck shell=bash
+# What the Soft-RoCE cases are made of. All of it runs on guest node0.
+
+on_both() {
+    on-host node1 "$*"
+    eval "$*"
+}
+
+# Under emulation, loading every component of Open MPI would take longer than most cases.
+components=(allocator_basic bml_r2 btl_self coll_{basic,inter,libnbc,self,tuned}
+    errmgr_default_{app,hnp,orted} ess_{env,hnp,pmi} filem_raw grpcomm_direct iof_{hnp,orted}
+    odls_default oob_tcp osc_pt2pt plm_rsh pmix_ext3x reachable_weighted regx_fwd rmaps_round_robin
+    rml_oob routed_radix schizo_{ompi,orte} shmem_mmap state_{app,hnp,orted} topo_basic)
+installed=${OMPI_MCA_opal_mca_base_component_path##*:}
+files=("${components[@]/#/$installed/mca_}")
+on_both "mkdir -p /run/components && cp -s -f -t /run/components ${files[*]/%/.so}"
+export OMPI_MCA_opal_mca_base_component_path=$BUILD/.libs:/run/components
+export OMPI_MCA_osc=pt2pt OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_orte_base_help_aggregate=0
+
+# Ranks have an ordinary user's limits: ulimit -l binds, and so do Yama and userfaultfd's sysctl.
+as_user=(setpriv --bounding-set "-ipc_lock,-sys_ptrace")
+
+# setting NAME=VALUE...: sets pml_godwit_NAME for the rest of the case.
+setting() {
+    local assignment
+    for assignment; do export "OMPI_MCA_pml_godwit_$assignment"; done
+}
+
+# launch COMMAND...: $RANKS ranks (default 2), on $HOSTS or else spread over both guests.
+launch() {
+    local ranks=${RANKS:-2}
+    local hosts=${HOSTS:-node0:$((ranks / 2)),node1:$((ranks / 2))}
+    timeout -k 5 "${LIMIT:-120}" mpirun -n "$ranks" -H "$hosts" \
+        "${as_user[@]}" "$@" </dev/null
+}
+
+lab_job() { launch "$BUILD/godwit-lab-job" "$@"; }
+
+# Runs a command and shows its output, which `said` and `never_said` then search.
+capture() {
+    output=$("$@" 2>&1) && status=0 || status=$?
+    echo "$output"
+    return "$status"
+}
+said() { grep -qE -- "$1" <<<"$output" || die "expected to see: $1"; }
+never_said() { ! grep -E -- "$1" <<<"$output" || die "did not expect to see: $1"; }
+
+# The job must end by itself, with an error and no wrong data. In recovery mode mpirun exits with 0.
+capture_failure() {
+    ! capture "$@" || [[ -n ${OMPI_MCA_orte_enable_recovery:-} ]] || die "the job should have failed"
+    ((status != 124 && status != 137)) || die "the job hung"
+    never_said 'WRONG|[Ss]egmentation'
+}
+
+# together COMMAND TRANSPORT...: runs COMMAND TRANSPORT for each at once, since they mostly sleep.
+together() {
+    local transport job jobs=() failed=0
+    for transport in "${@:2}"; do
+        (
+            setting transports="$transport"
+            "$1" "$transport"
+        ) &
+        jobs+=($!)
+    done
+    for job in "${jobs[@]}"; do wait "$job" || failed=1; done
+    return $failed
+}
+
+# What node0 has sent on a link: packets or bytes.
+sent() { cat "/sys/class/net/$1/statistics/tx_$2"; }
+
+# Undoes whatever a case did to the network.
+mend_network() {
+    on_both 'tc qdisc del dev roce0 root; rdma link delete rxe1; ip link set roce0 up' &>/dev/null || true
+}
+
+# run check|tally NAME COMMAND...: one case, unless $ONLY leaves it out.
+run() {
+    [[ $2 =~ ${ONLY:-.} ]] || return 0
+    local started=$SECONDS
+    "$@" >"$SCRATCH/verdict"
+    sed "1s/\$/ [$((SECONDS - started)) s]/" "$SCRATCH/verdict"
+    [[ -z ${VERBOSE:-} ]] || grep -q ^FAIL "$SCRATCH/verdict" || cat "${command_log:?}"
+    [[ $2 != @(netem|patience|failure|devices)/* ]] || mend_network
+}

@@ -4,6 +4,7 @@ AM_CPPFLAGS = -I$(srcdir) $(HWLOC_CFLAGS) $(VERBS_CFLAGS)
 AM_CXXFLAGS = -std=c++20 -pthread -fvisibility=hidden -fvisibility-inlines-hidden -fno-plt \
     $(TUNING_CXXFLAGS) \
     -Wall -Wextra -Wshadow -Wno-missing-field-initializers $(WERROR)
+ARFLAGS = cr
 
 bin_PROGRAMS =
 check_PROGRAMS =
@@ -32,6 +33,7 @@ include component/ompi/build.am
 
 include contrib/build.am
 include contrib/info/build.am
+include contrib/packaging/build.am
 include tests/unit/build.am
 include tests/unit/transports/mlx5/build.am
 include tests/support/mlx5_model/build.am

@@ -95,22 +95,6 @@ void ping_pong(const std::string& rounds_and_size) {
     require(in.fault(1).empty(), "the last message differs");
 }
 
-// Prints the packets that cross roce0, both ways, for each message of a ping-pong that is warm.
-void count_packets(const std::string& rounds_and_size) {
-    const auto packets = [] {
-        double sent = 0;
-        double received = 0;
-        std::ifstream("/sys/class/net/roce0/statistics/tx_packets") >> sent;
-        std::ifstream("/sys/class/net/roce0/statistics/rx_packets") >> received;
-        return sent + received;
-    };
-    ping_pong("2" + rounds_and_size.substr(rounds_and_size.find('x')));
-    const double before = packets();
-    ping_pong(rounds_and_size);
-    const double each = (packets() - before) / 2 / std::stod(rounds_and_size);
-    if (own_rank == 0) std::cout << rounds_and_size << ": " << each << " packets a message\n";
-}
-
 // Writes rank 1's process id to `ready_file` once traffic flows, and goes on until the job is
 // ended.
 void endless(const std::string& ready_file) {
@@ -147,9 +131,11 @@ void finalize_in_outage(const std::string& outage) {
 
 int main(int argc, char** argv) {
     const std::map<std::string, void (*)(const std::string&)> cases{
-        {"exchange", exchange},           {"ping-pong", ping_pong},
-        {"count-packets", count_packets}, {"endless", endless},
-        {"peer-computes", peer_computes}, {"finalize-in-outage", finalize_in_outage}};
+        {"exchange", exchange},
+        {"ping-pong", ping_pong},
+        {"endless", endless},
+        {"peer-computes", peer_computes},
+        {"finalize-in-outage", finalize_in_outage}};
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &own_rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);

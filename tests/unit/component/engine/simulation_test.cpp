@@ -115,6 +115,12 @@ void exchange_eagerly(World& world, int rank, int rounds) {
     static int open = 0;
     Process& sender = world[0];
     Process& receiver = world[rank];
+    const auto progress_until = [&](const auto& done) {
+        while (!done()) {
+            sender.progress();
+            receiver.progress();
+        }
+    };
     for (int round = 0; round < rounds; ++round) {
         const bool expected = round % 2 == 0;
         // An unexpected message is free only if it fits within its bookkeeping.
@@ -132,9 +138,9 @@ void exchange_eagerly(World& world, int rank, int rounds) {
         } else {
             sender.engine().start(on, Rank{rank}, send);
         }
-        while (!expected && receiver.probe(0, 0) == nullptr) sender.progress(), receiver.progress();
+        progress_until([&] { return expected || receiver.probe(0, 0) != nullptr; });
         if (!expected) receiver.engine().start(receive);
-        while (open > 0) sender.progress(), receiver.progress();
+        progress_until([] { return open == 0; });
     }
 }
 

@@ -70,6 +70,7 @@ void Door::serve() {
     try {
         for (;;) {
             std::vector<pollfd> sockets;
+            sockets.reserve(callers.size() + 1);
             for (const FileDescriptor& caller : callers)
                 sockets.push_back({caller.get(), POLLIN, 0});
             sockets.push_back({listener_.get(), POLLIN, 0});

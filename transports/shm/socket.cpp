@@ -74,7 +74,7 @@ ucred peer_credentials(const FileDescriptor& socket) {
 
 bool send_with_files(const FileDescriptor& socket, Bytes message, std::span<const int> files) {
     Datagram datagram(message.data(), message.size(), files.size());
-    cmsghdr& control = *CMSG_FIRSTHDR(&datagram.header);
+    cmsghdr& control = *static_cast<cmsghdr*>(datagram.header.msg_control);
     control.cmsg_len = CMSG_LEN(files.size_bytes());
     control.cmsg_level = SOL_SOCKET;
     control.cmsg_type = SCM_RIGHTS;

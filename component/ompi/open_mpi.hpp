@@ -10,6 +10,13 @@
 
 #include <ompi_config.h>
 
+// On AArch64 4.1 writes its atomics in assembly, which it hides from C++. The compiler's own work
+// on the same words.
+#if OMPI_MAJOR_VERSION < 5 && defined(__aarch64__)
+#undef OPAL_ASSEMBLY_BUILTIN
+#define OPAL_ASSEMBLY_BUILTIN OPAL_BUILTIN_GCC
+#endif
+
 // Several headers have no linkage guard, so one block covers them all.
 #undef BEGIN_C_DECLS
 #undef END_C_DECLS

@@ -59,6 +59,10 @@ inline Signature pattern_of(int source, int tag) {
 // the completion before the status and the data.
 [[gnu::always_inline]] inline void signal_completion(Request& request) {
     opal_atomic_wmb();
+#ifdef __SANITIZE_THREAD__
+    // ThreadSanitizer does not model fences.
+    __atomic_fetch_or(&request.req_complete, 0, __ATOMIC_RELEASE);
+#endif
     ompi_request_complete(&request, true);
 }
 

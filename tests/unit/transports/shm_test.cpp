@@ -110,7 +110,11 @@ TEST_F(Shm, RecordsOfEveryLengthSurviveManyLapsOfAFullRing) {
 
 TEST_F(Shm, LongMessagesPassWhileSleepersHoldTheWholePool) {
     std::list<Stream> to_sleepers;
-    for (int count = 0; count < 8; ++count) to_sleepers.emplace_back(host, add_host()).flood(MiB);
+    for (int count = 0; count < 8; ++count) {
+        Stream& to_sleeper = to_sleepers.emplace_back(host, add_host());
+        while (to_sleeper.try_send(Way::send_part, MiB)) {
+        }
+    }
     Stream stream(host, add_host());
     ASSERT_FALSE(stream.try_send(Way::send, stream.max_packet())) << "the pool is not exhausted";
     for (int count = 0; count < 200; ++count) stream.send(Way::send_part, 8 * KiB);

@@ -19,8 +19,8 @@ struct Pml : Pinned {
 
     EngineLock lock;
     // Threads write these two without the lock, so they keep off its line and the engine's.
-    alignas(cache_line) std::atomic<unsigned> polls{
-        0};  // by waiting calls; a lost update does no harm
+    // A lost update does no harm.
+    alignas(cache_line) std::atomic<unsigned> polls{0};  // by waiting calls
     Idler idler;
     alignas(cache_line) IntrusiveList<Request, Deferred> deferred;
     StallWatch stall_watch;

@@ -47,6 +47,7 @@ void run_asleep(const Arguments& /*arguments*/) {
     std::vector<std::size_t> sizes(3, 6'000'001);
     for (std::size_t i = 0; i < 3'000; ++i) sizes.push_back(i * i % 9'000);
     const Sleeper sleeper(last);
+    MPI_Request past_barrier = MPI_REQUEST_NULL;
 
     OpenTransfers transfers;
     for (int peer = 0; peer < job.size; ++peer) {
@@ -58,11 +59,15 @@ void run_asleep(const Arguments& /*arguments*/) {
     if (job.rank == last) {
         // Answers some of the large sends, so that their copying begins.
         MPI_Barrier(job.control);
-        progress_for({});
+        // With no eager credit, the others' part of the barrier needs answers from this rank.
+        for (int peer = 0; peer < last; ++peer) {
+            MPI_Recv(nullptr, 0, MPI_BYTE, peer, 0, job.control, MPI_STATUS_IGNORE);
+        }
         Sleeper::sleep();
     } else {
         for (const std::size_t size : sizes) transfers.send(size, last, Layout::strided);
         MPI_Barrier(job.control);
+        MPI_Isend(nullptr, 0, MPI_BYTE, last, 0, job.control, &past_barrier);
         for (const std::size_t size : sizes) transfers.send(size, last);
         note("while the last rank sleeps");
         run_random_traffic({1, 200, 21}, awake);
@@ -73,6 +78,7 @@ void run_asleep(const Arguments& /*arguments*/) {
         for (const std::size_t size : sizes) transfers.receive(size, peer);
     }
     transfers.finish();
+    MPI_Wait(&past_barrier, MPI_STATUS_IGNORE);
     for (MPI_Comm& comm : awake) MPI_Comm_free(&comm);
 }
 

@@ -60,7 +60,7 @@ void add_files(SettingsByName& settings, const char* variable) {
     const char** listed = nullptr;
     const int index = mca_base_var_find("opal", "mca", "base", variable);
     if (mca_base_var_get_value(index, &listed, nullptr, nullptr) != OPAL_SUCCESS) return;
-    std::string paths = *listed == nullptr ? "" : *listed;
+    std::string paths = listed == nullptr || *listed == nullptr ? "" : *listed;
     std::ranges::replace(paths, ':', ',');
     std::istringstream stream(paths);
     for (std::string path; std::getline(stream, path, ',');) {

@@ -16,6 +16,14 @@ Capabilities self_capabilities() {
             .megabytes_per_second = 20'000};
 }
 
+// memcpy need not read the lines that it overwrites, and is slow only between unequal alignments.
+void copy_within(std::byte* to, const std::byte* from, std::size_t count) {
+    const auto apart =
+        reinterpret_cast<std::uintptr_t>(to) - reinterpret_cast<std::uintptr_t>(from);
+    if (apart % cache_line != 0) return copy_bytes(to, from, count);
+    std::memcpy(to, from, count);
+}
+
 // Packets wait in one buffer, which starts again from its front whenever it has been read out.
 class SelfTransport final : public Transport, Channel {
 public:
@@ -88,12 +96,12 @@ private:
     static std::byte* remote(const Rma& rma) { return pointer_at(rma.remote.address); }
 
     RmaResult get(const Rma& rma, Completion& /*done*/) override {
-        copy_bytes(rma.local.data(), remote(rma), rma.local.size());
+        copy_within(rma.local.data(), remote(rma), rma.local.size());
         return RmaResult::started;
     }
 
     RmaResult put(const Rma& rma, Completion& /*done*/) override {
-        copy_bytes(remote(rma), rma.local.data(), rma.local.size());
+        copy_within(remote(rma), rma.local.data(), rma.local.size());
         return RmaResult::started;
     }
 

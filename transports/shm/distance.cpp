@@ -30,6 +30,7 @@ nanoseconds time_load(const std::atomic<std::uint64_t>& word, std::uint64_t& val
 nanoseconds measure_threshold() {
     constexpr std::size_t samples = 15;
     constexpr nanoseconds quickest_memory{30};
+    constexpr nanoseconds slowest_memory{110};
     struct alignas(cache_line) Lines {
         std::array<std::atomic<std::uint64_t>, 2 * cache_line / 8> words{};
     };
@@ -44,10 +45,9 @@ nanoseconds measure_threshold() {
         uncached[sample] = time_load(target.words[0], value);
         cached[sample] = time_load(target.words[0], value);
     }
-    std::ranges::sort(cached);
-    std::ranges::sort(uncached);
-    const nanoseconds hit = cached[samples / 2];
-    const nanoseconds memory = uncached[samples / 2] - hit;
+    // The quickest counts: other traffic makes memory look several times slower than it is.
+    const nanoseconds hit = std::ranges::min(cached);
+    const nanoseconds memory = std::min(std::ranges::min(uncached) - hit, slowest_memory);
     return memory < quickest_memory ? nanoseconds::max() : hit + memory * 3 / 4;
 }
 

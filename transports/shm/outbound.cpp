@@ -11,7 +11,7 @@ constexpr std::size_t shortest_fragment = 4 * KiB;
 constexpr std::size_t longest_fragment = 32 * KiB;
 // The sender keeps taking this much of the ring back from the receiver, whose CPU reads ahead.
 constexpr std::size_t ring_prefetch = 8 * cache_line;
-// And this much of the pool, while the receiver is busy with the last packet.
+// And this much of the pool after a short packet; for longer ones the CPU does it unasked.
 constexpr std::size_t pool_prefetch = 2 * KiB;
 // A streaming copy has a fixed cost that shorter ones cannot repay.
 constexpr std::size_t shortest_stream = 1536;
@@ -146,7 +146,8 @@ void Outbound::publish_room(Label label, Bytes used) {
     publish(label, pooled_form, sizeof span,
             [span](std::byte* to) { std::memcpy(to, &span, sizeof span); });
     distance_.tick();
-    if (!streams(used.size())) base_.pool.prefetch_next(std::min(2 * used.size(), pool_prefetch));
+    if (!streams(used.size()) && used.size() < shortest_fragment)
+        base_.pool.prefetch_next(std::min(2 * used.size(), pool_prefetch));
 }
 
 std::optional<std::size_t> Outbound::send_part(Label label, Bytes prefix, Bytes payload,

@@ -12,7 +12,7 @@ constexpr std::size_t uncacheable = 12 * MiB;
 // Gets double in length, so a sender that returns soon still finds most of its work left.
 constexpr std::size_t first_get = 256 * KiB;
 // A sender that also receives must turn to that now and then.
-constexpr std::size_t stream_turn = 128 * KiB;
+constexpr std::size_t stream_turn = 1 * MiB;
 
 }  // namespace
 

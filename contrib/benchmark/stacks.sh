@@ -101,3 +101,12 @@ program_for() {
 
 # report FORMAT [AWK_OPTION]...
 report() { awk -f "$here/report.awk" -v format="$1" -v stack_list="${stacks[*]}" "${@:2}" "$samples_file"; }
+
+# write_table NAME: replaces what stands between <!-- NAME --> and <!-- end --> in performance.md.
+write_table() {
+    # shellcheck disable=SC2154 # the calling script sets both
+    local page=$docs/performance.md rows=$row_list
+    grep -qx "<!-- $1 -->" "$page" || die "$page has no line <!-- $1 -->"
+    report markdown -v row_list="$rows" >"$work/table"
+    sed -i -e "/^<!-- $1 -->$/,/^<!-- end -->$/{/^<!-- /!d}" -e "/^<!-- $1 -->$/r $work/table" "$page"
+}

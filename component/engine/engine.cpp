@@ -46,9 +46,8 @@ Blob Engine::address() const {
 }
 
 void Engine::warn(const std::string& text) {
-    commons_.runtime.say_once(
-        concat("warning ", std::hex, std::hash<std::string>{}(text) % 0x10000),
-        concat("warning from ", describe(job_.self), ": ", text));
+    commons_.runtime.say_once("warning: " + text,
+                              concat("warning from ", describe(job_.self), ": ", text));
 }
 
 Communicator& Engine::add_communicator(ContextId context, Rank own_rank, std::size_t remote_size,

@@ -107,8 +107,7 @@ void report(const Route& route, const Settings& settings, const std::string& pas
                                       : "up to " + format_size(route.eager_below - 1),
                ", ", why_threshold, "\n  rendezvous: ",
                settings.scheme ? forced(*settings.scheme) : explain_choice(route.capabilities()));
-    runtime.say_once(concat("report ", name, ' ', std::hex,
-                            std::hash<std::string>{}(device + protocols) % 0x10000),
+    runtime.say_once(concat("report on ", name, ": ", device, protocols),
                      concat(name, device.empty() ? "" : " (" + device + ")", " carries ", example,
                             ", as the fastest transport that reaches the peer", protocols,
                             passed_over.empty() ? "" : "\npassed over:", passed_over));

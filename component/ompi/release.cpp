@@ -78,10 +78,13 @@ bool has_accelerator() {
 const std::uint32_t device_memory_flag = CONVERTOR_ACCELERATOR;
 
 bool show_once(const std::string& topic, const std::string& text) {
+    // The launcher prints this when it counts the repeats.
+    const std::string label =
+        concat(topic.substr(0, topic.find(':')), ' ', std::hex, std::hash<std::string>{}(topic));
     std::array<pmix_info_t, 3> infos{};
     PMIx_Info_load(&infos[0], PMIX_LOG_STDERR, text.c_str(), PMIX_STRING);
     PMIx_Info_load(&infos[1], PMIX_LOG_KEY, "godwit", PMIX_STRING);
-    PMIx_Info_load(&infos[2], PMIX_LOG_VAL, topic.c_str(), PMIX_STRING);
+    PMIx_Info_load(&infos[2], PMIX_LOG_VAL, label.c_str(), PMIX_STRING);
     const pmix_status_t result = PMIx_Log(&infos[0], 1, &infos[1], 2);
     // A singleton has no launcher.
     if (result != PMIX_SUCCESS && result != PMIX_OPERATION_SUCCEEDED)

@@ -30,6 +30,12 @@ UdPeer* UdProtocol::find(ProcessId id) {
     return found == by_id_.end() ? nullptr : found->second;
 }
 
+const UdPeer* UdProtocol::any_peer_on(std::uint8_t port) const {
+    const auto found = std::ranges::find_if(
+        peers_, [&](const UdPeer& peer) { return peer.port == port && !peer.departed; });
+    return found == peers_.end() ? nullptr : &*found;
+}
+
 UdPeer& UdProtocol::add_peer(ProcessId id, std::uint64_t token, const ib::Path& path,
                              std::uint32_t queue, ibv_ah& handle) {
     UdPeer& peer = peers_.emplace_back();
@@ -68,8 +74,7 @@ void UdProtocol::advance(Milliseconds elapsed, Caller caller) {
 
 // A timer that started during this step has not run for all of it, so its first step counts little.
 void UdProtocol::run_timers(UdPeer& peer, std::uint16_t elapsed_ms) {
-    if (peer.owes_ack && peer.ack_is_due) acknowledge(peer);
-    peer.ack_is_due = peer.owes_ack;
+    if (peer.ack_in_steps != 0 && --peer.ack_in_steps == 0) acknowledge(peer);
 
     if (!peer.unacked.empty() || peer.probed) {
         if (peer.silent_ms == 0) elapsed_ms = 1;
@@ -77,7 +82,7 @@ void UdProtocol::run_timers(UdPeer& peer, std::uint16_t elapsed_ms) {
         peer.resend_in_ms -= std::min(peer.resend_in_ms, elapsed_ms);
         if (Milliseconds(peer.silent_ms) > peer_timeout_ && lost_ == nullptr) lost_ = &peer;
         if (peer.resend_in_ms == 0) on_timeout(peer);
-    } else if (!peer.owes_ack) {
+    } else if (peer.ack_in_steps == 0) {
         peer.timed = false;
         timed_.erase(peer);
     }

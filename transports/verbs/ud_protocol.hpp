@@ -39,13 +39,12 @@ struct UdPeer : Link<> {
     std::uint8_t unasked = 0;  // packets sent since the last that wanted an acknowledgement
     std::uint8_t early = 0;    // packets held because an earlier one is missing
     std::uint8_t timeouts = 0;
-    bool timed : 1 = false;  // in the list
-    bool owes_ack : 1 = false;
-    bool ack_is_due : 1 = false;
-    bool repaired : 1 = false;  // the first unacknowledged packet has been sent again
-    bool refused : 1 = false;   // a packet was dropped because the backlog was full
-    bool heard : 1 = false;     // since the last round of probes
-    bool probed : 1 = false;    // an answer to a probe is due
+    std::uint8_t ack_in_steps = 0;  // of the timer; 0 if no acknowledgement is owed
+    bool timed : 1 = false;         // in the list
+    bool repaired : 1 = false;      // the first unacknowledged packet has been sent again
+    bool refused : 1 = false;       // a packet was dropped because the backlog was full
+    bool heard : 1 = false;         // since the last round of probes
+    bool probed : 1 = false;        // an answer to a probe is due
     bool departed : 1 = false;
 };
 
@@ -56,7 +55,9 @@ class UdProtocol : Pinned {
 public:
     static constexpr std::uint8_t max_window = 240;
     static constexpr Milliseconds timer_step{10};
-    static constexpr std::uint16_t first_timeout_ms = 40;
+    // Counted from the last packet of a burst, so that a reply has time to carry it.
+    static constexpr std::uint8_t ack_delay_steps = 3;
+    static constexpr std::uint16_t first_timeout_ms = 60;
     static constexpr std::uint16_t longest_timeout_ms = 500;
     static constexpr std::uint16_t max_peer_backlog = 1024;
     // Each for all peers together.
@@ -89,6 +90,8 @@ public:
     bool has_timers() const { return !timed_.empty(); }
     // The first peer that stayed silent for the whole timeout.
     const UdPeer* lost() const { return lost_; }
+    // One that has not left, if there is any.
+    const UdPeer* any_peer_on(std::uint8_t port) const;
 
     bool awaits_other_jobs() const;
     // `await_room` takes a port, and gives false if there will be none.
@@ -125,6 +128,7 @@ private:
     bool accept(UdPeer& peer, Label label, Bytes payload, Caller caller);
     void deliver(UdPeer& peer, Label label, Bytes payload);
     void release_early(UdPeer& peer);
+    void owe_ack(UdPeer& peer);
     void acknowledge(UdPeer& peer, std::uint32_t missing_at_most = 0);
 
     Host& host_;

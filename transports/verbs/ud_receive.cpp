@@ -54,6 +54,7 @@ void UdProtocol::on_data(UdPeer& peer, const DatagramHeader& header, Bytes paylo
     bool answer_now = (header.flags & DatagramHeader::wants_ack) != 0;
     std::uint32_t missing_at_most = 0;
     if (ahead == 0) {
+        if (peer.early == 0) peer.ack_in_steps = 0;  // the wait starts again
         if (accept(peer, label, payload, caller) && peer.early != 0) {
             answer_now |= early_.contains({&peer, peer.expected});
             release_early(peer);
@@ -68,8 +69,7 @@ void UdProtocol::on_data(UdPeer& peer, const DatagramHeader& header, Bytes paylo
             ++peer.early;
         }
     }
-    peer.owes_ack = true;
-    start_timer(peer);
+    owe_ack(peer);
     if (answer_now) acknowledge(peer, missing_at_most);
 }
 
@@ -121,15 +121,18 @@ unsigned UdProtocol::deliver_backlog() {
     return count;
 }
 
+void UdProtocol::owe_ack(UdPeer& peer) {
+    if (peer.ack_in_steps == 0) peer.ack_in_steps = ack_delay_steps;
+    start_timer(peer);
+}
+
 // While packets are refused it only shows that this process lives: asking for them would be no use.
 void UdProtocol::acknowledge(UdPeer& peer, std::uint32_t missing_at_most) {
     std::uint32_t missing = missing_at_most;
     if (peer.early != 0) {
         for (missing = 1; !early_.contains({&peer, peer.expected + missing});) ++missing;
     }
-    if (!peer.departed && send_control(peer, 0, peer.refused ? 0 : missing)) return;
-    peer.owes_ack = !peer.departed;
-    start_timer(peer);
+    if (!peer.departed && !send_control(peer, 0, peer.refused ? 0 : missing)) owe_ack(peer);
 }
 
 }  // namespace godwit::verbs

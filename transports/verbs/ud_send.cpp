@@ -11,6 +11,7 @@ constexpr std::size_t long_storage = datagram_payload(IBV_MTU_4096);
 constexpr std::size_t most_free_packets = 512;
 constexpr std::uint8_t least_window = 4;
 constexpr std::size_t longest_repair = 16;
+constexpr std::uint32_t longest_unasked_ms = 250;
 
 std::uint16_t timeout_ms(const UdPeer& peer) {
     return static_cast<std::uint16_t>(std::min<int>(UdProtocol::first_timeout_ms << peer.timeouts,
@@ -46,10 +47,15 @@ void UdProtocol::commit(UdPeer& peer, Label label, std::size_t length) {
     unacked_bytes_ += packet.storage.size();
 
     if (peer.unacked.empty() && !peer.probed) await_answer(peer);
+    // This packet will show the peer any gap before it, as one sent after a timeout would.
+    if (!peer.hello && !peer.repaired && peer.timeouts == 0) peer.resend_in_ms = first_timeout_ms;
     const auto sequence = static_cast<std::uint32_t>(peer.acked + peer.unacked.size());
     peer.unacked.splice(peer.unacked.end(), reserved_);
-    // In a dialogue every acknowledgement rides on data, so only a filling window asks for one.
-    const bool wants_ack = ++peer.unasked >= peer.window / 2 || unacked_bytes_ >= max_unacked_bytes;
+    // In a dialogue every acknowledgement rides on data, so only a filling window asks for one, or
+    // a stream so slow that the peer would come to seem dead.
+    const bool wants_ack = ++peer.unasked >= peer.window / 2 ||
+                           unacked_bytes_ >= max_unacked_bytes ||
+                           peer.silent_ms >= longest_unasked_ms;
     if (wants_ack) peer.unasked = 0;
     // The service thread may have taken the room since reserve. The timer then sends the packet.
     if (wire_.room(peer.port) != 0) transmit(peer, packet, sequence, wants_ack);
@@ -66,7 +72,8 @@ void UdProtocol::transmit(UdPeer& peer, DatagramHeader header, Bytes body) {
     header.ack = peer.expected;
     header.source = self_;
     header.check = peer.check;
-    peer.owes_ack = peer.ack_is_due = false;
+    // Data has no room to name a gap.
+    if (peer.early == 0 || (header.flags & DatagramHeader::data) == 0) peer.ack_in_steps = 0;
     wire_.send(peer.port, peer.destination, header, body, peer.id);
 }
 

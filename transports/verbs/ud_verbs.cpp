@@ -276,11 +276,12 @@ void UdTransport::check_health() {
         fail(ib::describe_lost_peer(fabric_->host().describe(peer.id), fabric_->port(peer.port),
                                     explanation));
     };
-    // A queue that fails with no send under way shows as silence, if any peer needs it.
     for (const ib::DatagramQueue& queue : queues_) {
         const auto& failure = queue.failure();
-        if (failure && failure->tag)
-            lose(*protocol_.find(unpack(*failure->tag)), explain(failure->fault));
+        if (!failure) continue;
+        const UdPeer* peer = failure->tag ? protocol_.find(unpack(*failure->tag))
+                                          : protocol_.any_peer_on(queue.port().index());
+        if (peer != nullptr) lose(*peer, explain(failure->fault));
     }
     if (const UdPeer* peer = protocol_.lost()) {
         lose(*peer, ib::explain_silence(fabric_->settings().peer_timeout));

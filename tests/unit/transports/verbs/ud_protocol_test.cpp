@@ -3,6 +3,8 @@
 
 #include <gtest/gtest.h>
 
+#include <set>
+
 #include "tests/support/random.hpp"
 
 namespace godwit::verbs {
@@ -16,13 +18,14 @@ constexpr std::size_t longest_payload = datagram_payload(IBV_MTU_4096);
 
 struct Network {
     Random random{1};
-    unsigned loss = 0;  // these three in percent
+    unsigned loss = 0;  // these four in percent
     unsigned duplication = 0;
     unsigned delay = 0;
-    std::uint64_t now = 0;  // in steps
+    unsigned congestion = 0;  // how often a send queue is all but full
+    std::uint64_t now = 0;    // in steps
     std::multimap<std::uint64_t, std::pair<std::uint32_t, Blob>> in_flight;
     std::size_t packets = 0;
-    std::size_t drop_number = 0;  // of one packet, counted from 1
+    std::set<std::size_t> dropped;  // packets, counted from 1
 };
 
 // Packet n from a process is always the same, so a receiver can check it without a record.
@@ -69,7 +72,8 @@ public:
     Caller caller() const { return computing ? Caller::service : Caller::owner; }
 
     void step(Milliseconds elapsed) {
-        room_ = 32;
+        room_ = network_.random.percent(network_.congestion) ? network_.random.one_of({0U, 1U, 2U})
+                                                             : 32;
         if (!computing) protocol.deliver_backlog();
         if (elapsed.count() > 0) protocol.advance(elapsed, caller());
     }
@@ -98,7 +102,7 @@ private:
         Blob packet = test::blob_of(bytes_of(header));
         append(packet, body);
         Random& random = network_.random;
-        if (++network_.packets == network_.drop_number || random.percent(network_.loss)) return;
+        if (network_.dropped.contains(++network_.packets) || random.percent(network_.loss)) return;
         for (int copies = random.percent(network_.duplication) ? 2 : 1; copies > 0; --copies) {
             const std::size_t delay = random.percent(network_.delay) ? random.below(100) : 0;
             network_.in_flight.insert({network_.now + 1 + delay, {to.queue, packet}});
@@ -179,6 +183,9 @@ TEST_F(UdReliability, EverythingArrivesOnceAndInOrderOnABadNetwork) {
         network.loss = random.one_of({0U, 2U, 10U, 30U});
         network.duplication = random.one_of({0U, 5U, 30U});
         network.delay = random.one_of({0U, 5U, 50U});
+        network.congestion = random.one_of({0U, 30U, 80U});
+        // Below 100, most packets are the last for a while, and only timers can recover them.
+        const unsigned activity = random.one_of({3U, 20U, 100U});
         for (int i = 0; i < 3; ++i) add();
 
         bool done = false;
@@ -188,7 +195,8 @@ TEST_F(UdReliability, EverythingArrivesOnceAndInOrderOnABadNetwork) {
                 if (random.percent(1)) from.computing = !from.computing;
                 for (Process& to : processes) {
                     if (&from == &to) continue;
-                    for (auto burst = random.below(12); burst > 0 && !from.computing; --burst) {
+                    const bool sends = !from.computing && random.percent(activity);
+                    for (auto burst = random.below(12); burst > 0 && sends; --burst) {
                         if (from.sent_to(to) < count) from.try_send(to);
                     }
                     done = done && to.received_from(from) == count;
@@ -198,6 +206,10 @@ TEST_F(UdReliability, EverythingArrivesOnceAndInOrderOnABadNetwork) {
             step(UdProtocol::timer_step);
         }
         ASSERT_TRUE(done);
+        network.loss = network.congestion = 0;
+        for (Process& process : processes) process.computing = true;
+        run_for(std::chrono::seconds(20));
+        for (Process& process : processes) EXPECT_FALSE(process.protocol.has_timers());
     }
 }
 
@@ -214,8 +226,42 @@ TEST_F(UdReliability, AStreamNeedsFewAcknowledgementsAndNoTimer) {
     EXPECT_LT(network.packets, 3000 * 21 / 20U);
 }
 
+TEST_F(UdReliability, ASlowStreamNeedsFewAcknowledgementsAndNeverSeemsSilent) {
+    ASSERT_TRUE(stream(a, b, 3000, Milliseconds(0), 200));
+    const std::size_t before = network.packets;
+    for (int count = 0; count < 500; ++count) {
+        ASSERT_TRUE(a.try_send(b));
+        step(UdProtocol::timer_step);
+        ASSERT_LT(a.protocol.find(b.id())->silent_ms, 500U);
+    }
+    EXPECT_EQ(a.counters.retransmissions, 0U);
+    EXPECT_LT(network.packets - before, 500 * 11 / 10U);
+}
+
+// New packets put off the timeout and the acknowledgement. They must not put off a repair.
+TEST_F(UdReliability, AnyFewLossesAreSoonRepairedUnderSlowStreams) {
+    for (unsigned losses = 0; losses < 2 << 7; ++losses) {
+        SCOPED_TRACE(losses);
+        processes.clear();
+        network = {};
+        Process& from = add();
+        Process& to = add();
+        const bool answers = losses % 2 == 1;
+        ASSERT_TRUE(stream(from, to, 1) && stream(to, from, 1));
+        from.protocol.find(to.id())->window = UdProtocol::max_window;
+        for (unsigned bit = 1; bit <= 7; ++bit) {
+            if ((losses >> bit & 1) != 0) network.dropped.insert(network.packets + bit);
+        }
+        for (int steps = 0; steps < 20; ++steps, step(UdProtocol::timer_step)) {
+            from.try_send(to);
+            if (answers) to.try_send(from);
+        }
+        ASSERT_GT(to.received_from(from), 8U);
+    }
+}
+
 TEST_F(UdReliability, OneLossCostsOneRetransmissionAndNoTimeout) {
-    network.drop_number = 50;
+    network.dropped = {50};
     ASSERT_TRUE(stream(a, b, 300, Milliseconds(0), 100));
     EXPECT_EQ(a.counters.retransmissions, 1U);
 }
@@ -223,7 +269,7 @@ TEST_F(UdReliability, OneLossCostsOneRetransmissionAndNoTimeout) {
 TEST_F(UdReliability, ALostHelloOrLastPacketIsSentAgainWhileTheSenderComputes) {
     for (const std::size_t lost : {1, 3}) {
         Process& to = add();
-        network.drop_number = network.packets + lost;
+        network.dropped = {network.packets + lost};
         ASSERT_TRUE(a.try_send(to) && a.try_send(to));
         a.computing = true;
         run_for(std::chrono::seconds(1));
@@ -293,6 +339,8 @@ TEST_F(UdReliability, PeersMayLeave) {
     a.try_send(b);
     b.protocol.say_goodbye([](std::uint8_t) { return true; });
     step();
+    EXPECT_EQ(a.protocol.any_peer_on(0), a.protocol.find(child.id()));
+    EXPECT_EQ(a.protocol.any_peer_on(1), nullptr);
     for (int i = 0; i < 1000; ++i) ASSERT_TRUE(a.try_send(b));
     run_for(std::chrono::seconds(60));
     EXPECT_EQ(a.protocol.lost(), nullptr);
@@ -307,7 +355,7 @@ TEST_F(UdReliability, PacketsOfOtherJobsAndMalformedOnesAreIgnored) {
     while (namesake.try_send(predecessor)) {
     }
     Process stranger(network, {9, 9}, 0);
-    network.drop_number = network.packets + 1;
+    network.dropped = {network.packets + 1};
     stranger.try_send(b);  // data without a hello
 
     Random random(3);

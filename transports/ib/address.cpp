@@ -11,8 +11,6 @@
 namespace godwit::ib {
 namespace {
 
-// Changes whenever an address, a control message or a packet header does.
-constexpr std::uint8_t wire_version = 1;
 constexpr std::size_t most_routes = 16;
 constexpr std::size_t subnet_prefix_bytes = 8;
 constexpr std::size_t ipv4_offset = 12;
@@ -107,7 +105,6 @@ std::string PortAddress::describe() const {
 
 Blob Address::encode() const {
     Blob blob;
-    append(blob, bytes_of(wire_version));
     append(blob, bytes_of(service));
     append(blob, bytes_of(token));
     append(blob, bytes_of(static_cast<std::uint8_t>(ports.size())));
@@ -116,12 +113,11 @@ Blob Address::encode() const {
 }
 
 Address Address::decode(Bytes bytes) {
-    bool valid = take<std::uint8_t>(bytes) == wire_version;
     Address address;
     address.service = take<std::uint8_t>(bytes);
     address.token = take<std::uint64_t>(bytes);
     const std::size_t count = take<std::uint8_t>(bytes);
-    valid = valid && count > 0 && count <= max_ports && bytes.size() == count * sizeof(PortAddress);
+    bool valid = count > 0 && count <= max_ports && bytes.size() == count * sizeof(PortAddress);
     while (valid && !bytes.empty()) {
         valid = valid_port(address.ports.emplace_back(take<PortAddress>(bytes)));
     }
@@ -150,7 +146,8 @@ std::vector<Route> possible_routes(const Address& own, const Address& peer) {
                               far.port.control_queue,
                               far.port.data_queue,
                               std::min(near.port.gigabits, far.port.gigabits),
-                              static_cast<std::uint16_t>(near.port.distance + far.port.distance)};
+                              static_cast<std::uint16_t>(near.port.distance + far.port.distance),
+                              near.port.fragile_reads + far.port.fragile_reads > 0};
             ranked.push_back({{near.gid.kind, !looks_adjacent(near, far), -route.gigabits,
                                near.port.distance, far.port.distance},
                               route});
@@ -179,6 +176,16 @@ std::vector<Route> parallel_routes(std::span<const Route> routes, std::size_t mo
         if (chosen.size() < most && std::ranges::none_of(chosen, clashes)) chosen.push_back(route);
     }
     return chosen;
+}
+
+std::vector<Route> with_read_lanes(std::vector<Route> routes) {
+    if (std::ranges::none_of(routes, &Route::fragile_reads)) return routes;
+    routes.resize(std::min(routes.size(), max_ports / 2));
+    for (Route route : std::vector(routes)) {
+        route.there.only_reads = route.back.only_reads = 1;
+        routes.push_back(route);
+    }
+    return routes;
 }
 
 }  // namespace godwit::ib

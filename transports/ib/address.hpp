@@ -41,8 +41,9 @@ struct PortAddress {
     std::uint8_t device = 0;  // index among the owner's devices, and so in a RemoteKey
     std::uint8_t mtu = 0;     // an ibv_mtu
     std::uint8_t needs_grh = 0;
-    std::uint16_t distance = 0;  // from the owner's cores
-    std::uint16_t gid_count = 0;
+    std::uint16_t distance = 0;      // from the owner's cores
+    std::uint8_t fragile_reads = 0;  // see with_read_lanes
+    std::uint8_t gid_count = 0;
     std::array<Gid, 4> gid_table{};
 
     std::span<const Gid> gids() const { return std::span(gid_table).first(gid_count); }
@@ -57,7 +58,7 @@ struct Address {
     std::vector<PortAddress> ports;  // nearest first
 
     Blob encode() const;
-    // Fails if the bytes are no address of this version.
+    // Fails if the bytes are no address.
     static Address decode(Bytes bytes);
 };
 
@@ -70,7 +71,7 @@ struct Path {
     std::uint8_t global = 0;     // packets carry a GRH
     std::uint8_t mtu = 0;        // an ibv_mtu that both ports support
     std::uint8_t peer_device = 0;
-    std::uint8_t unused = 0;
+    std::uint8_t only_reads = 0;  // see with_read_lanes
 
     auto operator<=>(const Path&) const = default;
     // For a path that came from a peer, to a process with this many ports.
@@ -84,6 +85,7 @@ struct Route {
     std::uint32_t data_queue = 0;
     std::uint16_t gigabits = 0;  // of the slower end
     std::uint16_t distance = 0;  // from each rank to its port, added up
+    bool fragile_reads = false;  // at either end
 };
 
 constexpr std::size_t mtu_bytes(std::uint8_t mtu) { return std::size_t{128} << mtu; }
@@ -97,5 +99,14 @@ std::vector<Route> possible_routes(const Address& own, const Address& peer);
 std::string explain_no_route(const Address& own, const Address& peer);
 // The first route, and up to `most` - 1 others that are as good and share no port.
 std::vector<Route> parallel_routes(std::span<const Route> routes, std::size_t most);
+
+// One route for each queue pair of a connection over these parallel routes.
+//
+// On a link that repeats or reorders packets, Soft-RoCE's RDMA read fails in three ways: a late
+// acknowledgement of a send or write makes it report success with part of the data, and a repeated
+// request breaks the queue pair if an empty write came in between, or if the memory has been
+// deregistered. So there, reads get queue pairs of their own, which come last and hold one read at
+// a time. A read of the peer's scratch follows each get, and makes the peer forget the get.
+std::vector<Route> with_read_lanes(std::vector<Route> routes);
 
 }  // namespace godwit::ib

@@ -16,8 +16,10 @@ constexpr int goodbyes = 3;  // nobody acknowledges them
 
 std::uint8_t common_read_depth(const Connection& connection) {
     std::uint8_t depth = std::numeric_limits<std::uint8_t>::max();
-    for (const Lane& lane : connection.lanes)
+    for (const Lane& lane : connection.lanes) {
+        if (lane.there.only_reads != 0) return 1;
         depth = std::min(depth, read_depth(lane.port->device()));
+    }
     return depth;
 }
 
@@ -77,9 +79,12 @@ Connection* Connector::find(ProcessId peer) {
 
 bool Connector::is_reluctant(ProcessId peer) {
     const Connection* connection = find(peer);
-    if (pooled() || (connection != nullptr && connection->connected)) return false;
     const PeerTally& tally = fabric_.rc_tally();
-    return tally.connections >= fabric_.settings().rc_peers || tally.declined.contains(peer);
+    if (pooled()) return false;
+    // Even if the peer has connected since: only a reluctant transport is tried a second time.
+    if (tally.declined.contains(peer)) return true;
+    const bool connected = connection != nullptr && connection->connected;
+    return !connected && tally.connections >= fabric_.settings().rc_peers;
 }
 
 Reach Connector::reach(ProcessId peer, const Address& theirs) {
@@ -96,21 +101,31 @@ Reach Connector::reach(ProcessId peer, const Address& theirs) {
                 : "this rank has all the connections that pml_godwit_rc_peers allows"};
 }
 
+// Makes sure that there are lanes to offer, unless the peer has left.
+void Connector::prepare(ProcessId peer, const Address& theirs, ControlPlane::Lock& lock) {
+    const auto prepared = [&] {
+        const Connection* known = find(peer);
+        return known != nullptr && (!known->lanes.empty() || known->departed);
+    };
+    if (prepared()) return;
+    lock.unlock();
+    const std::vector<Route> routes =
+        with_read_lanes(fabric_.router().find(peer, address_, theirs, max_ports));
+    lock.lock();
+    if (prepared()) return;
+    Connection& connection = start_over(Contact::of(peer, theirs, routes.front()));
+    try {
+        build_lanes(connection, routes);
+    } catch (const Error&) {
+        if (!fabric_.cache().evict_all()) throw;
+        build_lanes(connection, routes);
+    }
+}
+
 Connection& Connector::connect(ProcessId peer, const Address& theirs) {
     ControlPlane::Lock lock = control_.lock();
     const bool insists = is_reluctant(peer);
-    if (find(peer) == nullptr) {
-        lock.unlock();
-        const std::vector<Route> routes = fabric_.router().find(peer, address_, theirs, max_ports);
-        lock.lock();
-        const Contact contact = Contact::of(peer, theirs, routes.front());
-        try {
-            if (find(peer) == nullptr) create(contact, routes);
-        } catch (const Error&) {
-            if (!fabric_.cache().evict_all()) throw;
-            create(contact, routes);
-        }
-    }
+    prepare(peer, theirs, lock);
     Connection& connection = *find(peer);
     connection.insists = insists;
     connection.refusal.reset();
@@ -120,7 +135,7 @@ Connection& Connector::connect(ProcessId peer, const Address& theirs) {
 
     if (connection.confirmed || (connection.departed && connection.connected)) return connection;
     if (connection.departed) fail("the peer has shut down");
-    if (!connection.refusal->empty()) fail("the peer ", *connection.refusal);
+    if (!connection.refusal->empty()) fail(*connection.refusal);
     fabric_.rc_tally().declined.insert(peer);
     fail("the peer has all the connections that pml_godwit_rc_peers allows");
 }
@@ -138,8 +153,6 @@ bool Connector::has_departed(const Connection& connection) {
 void Connector::release(Connection& connection) {
     const ControlPlane::Lock lock = control_.lock();
     drop_lanes(connection);
-    connection.spare.reset();
-    if (!pooled()) --fabric_.rc_tally().connections;
 }
 
 void Connector::on_message(const Contact& sender, std::uint32_t type, Bytes body) {
@@ -157,7 +170,8 @@ void Connector::on_message(const Contact& sender, std::uint32_t type, Bytes body
     } else if (type == refuse && !connection->connected) {
         // A plain no can be the late answer to a request that did not insist yet.
         if (body.empty() && connection->insists) return;
-        connection->refusal = std::string(reinterpret_cast<const char*>(body.data()), body.size());
+        const std::string reason(reinterpret_cast<const char*>(body.data()), body.size());
+        connection->refusal = reason.empty() ? "" : "the peer " + reason;
     } else if (type == goodbye) {
         connection->departed = true;
         alert_();
@@ -166,19 +180,18 @@ void Connector::on_message(const Contact& sender, std::uint32_t type, Bytes body
 
 void Connector::on_request(const Contact& sender, const Offer& offer, Connection* connection) {
     try {
-        if (connection == nullptr) {
-            if (is_reluctant(sender.process) && offer.insists == 0) {
-                control_.send(*this, sender, refuse);
-                return;
-            }
-            connection = &create(sender, routes_of(offer));
-            join(*connection, offer);
-        } else if (!connection->connected && sender.process < self_) {
-            build_lanes(*connection, routes_of(offer));
-            join(*connection, offer);
+        const bool unbuilt = connection == nullptr || connection->lanes.empty();
+        if (unbuilt && is_reluctant(sender.process) && offer.insists == 0) {
+            control_.send(*this, sender, refuse);
+            return;
+        }
+        if (unbuilt) connection = &start_over(sender);
+        if (unbuilt || (!connection->connected && sender.process < self_)) {
+            build_lanes(*connection, routes_of(offer), &offer);
         }
         send_offer(*connection);
     } catch (const Error& error) {
+        if (connection != nullptr) connection->refusal = concat("this rank ", error.what());
         control_.send(*this, sender, refuse,
                       std::as_bytes(std::span(std::string_view(error.what()))));
     }
@@ -208,44 +221,51 @@ Milliseconds Connector::serve() {
     return std::chrono::ceil<Milliseconds>(next_tick_ - now);
 }
 
-Connection& Connector::create(const Contact& contact, std::span<const Route> routes) {
-    if (connections_.size() == most_slots) fail("has had ", most_slots, " connections");
-    Connection& connection = connections_.emplace_back();
-    try {
-        build_lanes(connection, routes);
-    } catch (const Error&) {
-        drop_lanes(connection);
-        connections_.pop_back();
-        throw;
+Connection& Connector::start_over(const Contact& contact) {
+    Connection* connection = find(contact.process);
+    if (connection == nullptr) {
+        if (connections_.size() == most_slots) fail("has had ", most_slots, " connections");
+        connection = by_peer_[contact.process] = &connections_.emplace_back();
+        connection->slot = static_cast<std::uint16_t>(connections_.size() - 1);
     }
-    connection.contact = contact;
-    connection.slot = static_cast<std::uint16_t>(connections_.size() - 1);
-    by_peer_[contact.process] = &connection;
-    if (!pooled()) ++fabric_.rc_tally().connections;
-    return connection;
+    connection->contact = contact;
+    return *connection;
 }
 
-void Connector::build_lanes(Connection& connection, std::span<const Route> routes) {
+void Connector::build_lanes(Connection& connection, std::span<const Route> routes,
+                            const Offer* offer) {
     drop_lanes(connection);
-    for (const Route& route : routes) {
-        const auto port = std::ranges::find(ports_, route.there.port, &Port::index);
-        if (port == ports_.end()) fail("does not use the port that it was asked to");
-        RailUse& use = rail_with_room((*port)->device());
-        connection.lanes.push_back(
-            {use.rail.get(), *port, use.rail->create_reliable(**port), route.there, route.back});
-        ++use.queue_pairs;
-        connection.lanes.back().target =
-            use.rail->target(connection.lanes.back(), control_.token());
+    try {
+        for (const Route& route : routes) add_lane(connection, route);
+        if (!pooled()) {
+            connection.spare.emplace(connection.lanes.front().port->device().domain(),
+                                     rail_buffer_bytes);
+        }
+        if (offer != nullptr) join(connection, *offer);
+    } catch (const Error&) {
+        drop_lanes(connection);
+        throw;
     }
-    if (pooled()) return;
-    connection.spare.emplace(connection.lanes.front().port->device().domain(), rail_buffer_bytes);
+}
+
+void Connector::add_lane(Connection& connection, const Route& route) {
+    const auto port = std::ranges::find(ports_, route.there.port, &Port::index);
+    if (port == ports_.end()) fail("does not use the port that it was asked to");
+    RailUse& use = rail_with_room((*port)->device());
+    Lane& lane = connection.lanes.emplace_back(
+        Lane{use.rail.get(), *port, use.rail->create_reliable(**port), route.there, route.back});
+    ++use.queue_pairs;
+    if (!pooled() && connection.lanes.size() == 1) ++fabric_.rc_tally().connections;
+    lane.target = use.rail->target(lane, control_.token());
 }
 
 void Connector::drop_lanes(Connection& connection) {
     for (const Lane& lane : connection.lanes) {
         for (RailUse& use : rails_) use.queue_pairs -= use.rail.get() == lane.rail ? 1 : 0;
     }
+    if (!pooled() && !connection.lanes.empty()) --fabric_.rc_tally().connections;
     connection.lanes.clear();
+    connection.spare.reset();
 }
 
 Connector::RailUse& Connector::rail_with_room(Device& device) {
@@ -275,6 +295,7 @@ void Connector::join(Connection& connection, const Offer& offer) {
     }
     connection.peer_slot = offer.slot;
     connection.connected = true;
+    connection.refusal.reset();
     news_.push_back(&connection);
     alert_();
 }

@@ -45,11 +45,11 @@ struct Connection : Pinned {
     Contact contact;
     std::uint16_t slot = 0;
     std::uint16_t peer_slot = 0;
-    std::vector<Lane> lanes;            // the first carries packets; all carry gets and puts
+    std::vector<Lane> lanes;            // the first carries packets; none after a failed set-up
     std::optional<PinnedMemory> spare;  // one buffer that no other peer can tie up
     bool connected = false;
     bool insists = false;
-    std::optional<std::string> refusal;   // empty text if the peer merely declined
+    std::optional<std::string> refusal;   // why it failed; empty if the peer merely declined
     std::atomic<bool> confirmed = false;  // the peer is connected too
     std::atomic<bool> departed = false;   // the peer has shut down in good order
 };
@@ -104,8 +104,13 @@ private:
     // Pooled connections cost the adapter nothing, so pml_godwit_rc_peers does not count them.
     bool pooled() const { return rails_.front().rail->pooled(); }
     bool is_reluctant(ProcessId peer);
-    Connection& create(const Contact& contact, std::span<const Route> routes);
-    void build_lanes(Connection& connection, std::span<const Route> routes);
+    // For a peer that has no connection, or one without lanes.
+    Connection& start_over(const Contact& contact);
+    void prepare(ProcessId peer, const Address& theirs, ControlPlane::Lock& lock);
+    // With an offer, it also joins. After an Error the connection has no lanes.
+    void build_lanes(Connection& connection, std::span<const Route> routes,
+                     const Offer* offer = nullptr);
+    void add_lane(Connection& connection, const Route& route);
     void drop_lanes(Connection& connection);
     RailUse& rail_with_room(Device& device);
     std::uint32_t try_inline_size();

@@ -14,7 +14,6 @@ namespace {
 using Topology = std::unique_ptr<hwloc_topology, Release<hwloc_topology_destroy>>;
 using Bitmap = std::unique_ptr<hwloc_bitmap_s, Release<hwloc_bitmap_free>>;
 
-constexpr unsigned near_distance = 10;
 constexpr unsigned far_distance = 20;
 
 // Only NUMA nodes matter. Leaving out the rest saves most of the time on a large machine.
@@ -61,7 +60,7 @@ std::optional<unsigned> distance_to(ibv_device& device) {
         hwloc_ibv_get_device_cpuset(topology.get(), &device, nearby.get()) != 0) {
         return std::nullopt;
     }
-    if (hwloc_bitmap_intersects(own.get(), nearby.get()) != 0) return near_distance;
+    if (hwloc_bitmap_intersects(own.get(), nearby.get()) != 0) return local_distance;
     return shortest_latency(topology.get(), own, nearby);
 }
 

@@ -13,7 +13,7 @@ namespace godwit::ib {
 namespace {
 
 constexpr const char* excluded = "excluded by pml_godwit_devices";
-constexpr unsigned local_distance = 10;
+constexpr std::uint32_t soft_roce_vendor = 0xffffff;
 
 bool is_ethernet(const PortFacts& facts) {
     return facts.state.link_layer == IBV_LINK_LAYER_ETHERNET;
@@ -83,7 +83,7 @@ std::string offer_gids(PortInfo& port, const Settings& settings) {
     std::ranges::stable_sort(gids, {}, &Gid::kind);
     keep_variety(gids, port.address.gid_table.size(), [](const Gid& gid) { return gid.kind; });
     std::ranges::copy(gids, port.address.gid_table.begin());
-    port.address.gid_count = static_cast<std::uint16_t>(gids.size());
+    port.address.gid_count = static_cast<std::uint8_t>(gids.size());
     return {};
 }
 
@@ -194,7 +194,9 @@ PortInfo judge_port(PortFacts facts, const Settings& settings) {
         .gigabits = gigabits_of(state),
         .mtu = static_cast<std::uint8_t>(state.active_mtu),
         .needs_grh = static_cast<std::uint8_t>(needs_grh),
-        .distance = static_cast<std::uint16_t>(port.facts.distance.value_or(local_distance))};
+        .distance = static_cast<std::uint16_t>(port.facts.distance.value_or(local_distance)),
+        .fragile_reads =
+            static_cast<std::uint8_t>(port.facts.limits.vendor_id == soft_roce_vendor)};
     port.resource.rejection = port_rejection(port, settings);
     if (port.resource.usable()) {
         port.resource.details = {{"address", port.address.describe()},

@@ -32,6 +32,11 @@ public:
         for (Lane& lane : std::span(connection.lanes).subspan(1)) {
             queues_.push_back(&others_.emplace_back(lane));
         }
+        const auto apart = std::find_if(queues_.begin() + 1, queues_.end(), [](const Queue* queue) {
+            return queue->lane.there.only_reads != 0;
+        });
+        writers_ = {queues_.begin(), apart};
+        readers_ = apart == queues_.end() ? writers_ : std::span(apart, queues_.end());
         capabilities_.inline_bytes =
             inline_payload(main_.lane.queue.max_inline, sizeof(PacketHeader));
         if (capabilities_.inline_bytes > 0) inline_end_ = capabilities_.inline_bytes + 1;
@@ -222,26 +227,31 @@ private:
         for (Queue* queue : queues_) queue->sender.ring();
     }
 
+    // An adapter acknowledges a write before it is in memory, and a later packet through another
+    // adapter could overtake it. A read waits for it. For a get, see with_read_lanes.
+    bool needs_last_read(const Queue& queue, bool writes) const {
+        return writes ? &queue != &main_ : queue.lane.there.only_reads != 0;
+    }
+
     RmaResult stripe(const Rma& rma, Completion& done, bool writes) {
         if (closed_) fail("a peer has shut down with a message still in transfer");
         const std::size_t size = rma.local.size();
-        const std::size_t ways = std::clamp<std::size_t>(size / least_stripe, 1, queues_.size());
-        for (std::size_t i = 0; i < ways; ++i) {
-            if (queues_[i]->credits.free_groups() < (writes && i > 0 ? 2 : 1))
+        const std::span<Queue*> queues = writes ? writers_ : readers_;
+        const std::size_t ways = std::clamp<std::size_t>(size / least_stripe, 1, queues.size());
+        for (const Queue* queue : queues.first(ways)) {
+            if (queue->credits.free_groups() < (needs_last_read(*queue, writes) ? 2 : 1))
                 return RmaResult::busy;
         }
         const std::size_t share = ways == 1 ? size : round_up(size / ways + 1, 4 * KiB);
         for (std::size_t i = 0; i < ways; ++i) {
-            Queue& queue = *queues_[i];
+            Queue& queue = *queues[i];
             const Device& device = queue.lane.port->device();
             const std::size_t offset = i * share;
             post(queue, done, writes,
                  {rma.local.subspan(offset, std::min(share, size - offset)),
                   local_key(*rma.region, device), remote_key(rma.remote.key, queue.lane.there),
                   rma.remote.address + offset});
-            // An adapter acknowledges a write before it is in memory, and a later packet through
-            // another adapter could overtake it. A read waits for it.
-            if (writes && i > 0) {
+            if (needs_last_read(queue, writes)) {
                 post(queue, done, false,
                      {{device.scratch().data(), 1},
                       device.scratch().local_key(),
@@ -281,6 +291,8 @@ private:
     std::uint32_t transfers_ = 0;
     std::list<Queue> others_;
     std::vector<Queue*> queues_;  // by lane
+    std::span<Queue*> writers_;
+    std::span<Queue*> readers_;
 };
 
 }  // namespace godwit::ib

@@ -33,8 +33,13 @@ PortCheck rc_port_check(const Parameters& parameters, std::uint32_t latency_ns) 
 
 std::string describe_lanes(const Connection& connection) {
     std::vector<std::string> routes;
-    for (const Lane& lane : connection.lanes) routes.push_back(lane.port->describe(lane.there));
-    return concat(routes.size() > 1 ? "striped over " : "", join(routes, " and "));
+    for (const Lane& lane : connection.lanes) {
+        if (lane.there.only_reads == 0) routes.push_back(lane.port->describe(lane.there));
+    }
+    return concat(routes.size() > 1 ? "striped over " : "", join(routes, " and "),
+                  routes.size() < connection.lanes.size()
+                      ? ", with reads kept apart, as Soft-RoCE needs on a lossy link"
+                      : "");
 }
 
 }  // namespace godwit::ib

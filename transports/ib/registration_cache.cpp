@@ -1,9 +1,10 @@
 #include "transports/ib/registration_cache.hpp"
 
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
+
+#include "transports/ib/verbs.hpp"
 
 namespace godwit::ib {
 namespace {
@@ -19,17 +20,12 @@ private:
     std::shared_ptr<const Region> backing_;
 };
 
-rlim_t lockable_bytes() {
-    rlimit limit{};
-    ::getrlimit(RLIMIT_MEMLOCK, &limit);
-    return limit.rlim_cur;
-}
-
 // A quarter of the node's memory, and at most half of what may be locked: queues need the rest.
 std::size_t automatic_bound(std::uint32_t local_ranks) {
     const auto node_bytes = static_cast<std::size_t>(::sysconf(_SC_PHYS_PAGES)) *
                             static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
-    return std::min<std::size_t>(node_bytes / 4 / std::max(local_ranks, 1U), lockable_bytes() / 2);
+    return std::min<std::size_t>(node_bytes / 4 / std::max(local_ranks, 1U),
+                                 locked_memory_limit() / 2);
 }
 
 // The local adapter may use a registration that a peer could use the same way, never the reverse.
@@ -124,8 +120,8 @@ std::unique_ptr<Region> RegistrationCache::register_or_fail(MutableBytes memory,
 
     std::string cause = explain_errno(attempt.error);
     // With a limit of 0 the kernel says EPERM.
-    if ((out_of_room(attempt) || attempt.error == EPERM) && lockable_bytes() != RLIM_INFINITY) {
-        cause = concat("ulimit -l allows only ", format_size(lockable_bytes()),
+    if ((out_of_room(attempt) || attempt.error == EPERM) && locked_memory_limit() != unlimited) {
+        cause = concat("ulimit -l allows only ", format_size(locked_memory_limit()),
                        " in all; raise it to unlimited");
     }
     fail("cannot register ", format_size(memory.size()), " for RDMA: ", cause);

@@ -7,7 +7,7 @@
 #include "tests/support/failure.hpp"
 #include "tests/support/random.hpp"
 #include "tests/support/stream.hpp"
-#include "transports/ib/fabric.hpp"
+#include "transports/ib/connector.hpp"
 
 namespace godwit::test {
 namespace {
@@ -199,6 +199,47 @@ TEST_P(RdmaConnections, TheBoundCountsBothDirectionsAndYieldsOnlyToInsistence) {
     exchange(*root, late);
 }
 
+// The engine asks again after a refusal, and gives up on a transport that then says a plain yes.
+TEST_P(RdmaConnections, APeerThatDeclinesAndThenConnectsItselfIsTriedAgain) {
+    const auto a = open();
+    parameters.set("rc_peers", "0");
+    const auto b = open();
+    EXPECT_NE(failure_of([&] { a->transport().connect(b->id(), b->transport().address()); }), "");
+    exchange(*b, *a);
+    EXPECT_EQ(a->reach(*b).verdict, Reach::Verdict::reluctantly);
+    exchange(*a, *b);
+}
+
+TEST_P(RdmaConnections, AQueuePairThatCannotBeConnectedLeavesRoomForAnother) {
+    struct Asker final : ib::ControlClient {
+        void on_message(const ib::Contact& /*sender*/, std::uint32_t /*type*/,
+                        Bytes body) override {
+            answer.assign(reinterpret_cast<const char*>(body.data()), body.size());
+        }
+        std::string answer;
+    } asker;
+    const auto a = open();
+    const auto b = open();
+    const ib::Address theirs = ib::Address::decode(b->transport().address());
+    const ib::Route route =
+        ib::possible_routes(ib::Address::decode(a->transport().address()), theirs).at(0);
+    const ib::Contact contact = ib::Contact::of(b->id(), theirs, route);
+    ib::Offer offer{.lane_count = 1, .reads = 1, .lanes{{{route.back}}}};
+    offer.lanes[0].path.global = 1;
+    offer.lanes[0].path.gid_index = 200;
+    {
+        ib::ControlPlane& control = ib::Fabric::of(*a)->control();
+        const ib::ControlPlane::Enrolment enrolment(control, asker);
+        ib::ControlPlane::Lock lock = control.lock();
+        control.ask_until(
+            lock, contact, [&] { control.send(asker, contact, 0, bytes_of(offer)); },
+            [&] { return !asker.answer.empty(); });
+    }
+    EXPECT_TRUE(mentions(asker.answer, {"cannot set up a queue pair"}));
+    EXPECT_EQ(ib::Fabric::of(*b)->rc_tally().connections, 0U);
+    exchange(*b, *a);
+}
+
 TEST_P(RdmaConnections, APeerThatLeavesGivesItsPlaceBack) {
     parameters.set("rc_peers", "1");
     const auto parent = open();
@@ -223,7 +264,8 @@ TEST_P(RdmaConnections, LongTransfersUseEveryPortAndReuseRegistrations) {
                                   from->remote_key()};
         Completion done;
         ASSERT_EQ(channel.get({target, to.get(), remote}, done), RmaResult::started);
-        EXPECT_EQ(done.pending, ports) << channel.describe();
+        const bool apart = ib::Fabric::of(*a)->port(0).info().address.fragile_reads != 0;
+        EXPECT_EQ(done.pending, apart ? 2 * ports : ports) << channel.describe();
         poll_until({a.get()}, "the get", [&] { return done.pending == 0; });
         EXPECT_TRUE(same_bytes(target, source));
     }

@@ -216,6 +216,28 @@ TEST(IbRoutes, StripesPairPortsOfOneSubnetAndOnlyEqualOnes) {
     EXPECT_EQ(lanes(address_of({lid_port(3), lid_port(4, "far", 21)}), two), "0-0 ");
 }
 
+TEST(IbRoutes, SoftRoceAtEitherEndKeepsReadsApart) {
+    const auto node = [](std::uint32_t vendor) {
+        PortFacts port = roce_port({gid_entry(1, "::ffff:10.0.0.1")});
+        port.limits.vendor_id = vendor;
+        return address_of({port, port, port});
+    };
+    const auto lanes = [](const Address& own, const Address& theirs) {
+        std::string text;
+        for (const Route& route :
+             with_read_lanes(parallel_routes(possible_routes(own, theirs), max_ports))) {
+            EXPECT_EQ(route.there.only_reads, route.back.only_reads);
+            text += concat(+route.there.port, route.there.only_reads != 0 ? "r " : " ");
+        }
+        return text;
+    };
+    const Address hard = node(0x02c9);
+    const Address soft = node(0xffffff);
+    EXPECT_EQ(lanes(hard, hard), "0 1 2 ");
+    EXPECT_EQ(lanes(hard, soft), "0 1 0r 1r ");
+    EXPECT_EQ(lanes(soft, hard), "0 1 0r 1r ");
+}
+
 TEST(IbMessages, DamagedAddressesFailOrGiveSafeRoutes) {
     const Address own = address_of({lid_port(1), roce_port({gid_entry(1, "::ffff:10.0.0.1")})});
     Random random(1);

@@ -11,6 +11,7 @@ components=(allocator_basic bml_r2 btl_self coll_{basic,inter,libnbc,self,tuned}
     errmgr_default_{app,hnp,orted} ess_{env,hnp,pmi} filem_raw grpcomm_direct iof_{hnp,orted}
     odls_default oob_tcp osc_pt2pt plm_rsh pmix_ext3x reachable_weighted regx_fwd rmaps_round_robin
     rml_oob routed_radix schizo_{ompi,orte} shmem_mmap state_{app,hnp,orted} topo_basic)
+components+=(io_ompio fs_ufs fbtl_posix fcoll_vulcan sharedfp_lockedfile)
 installed=${OMPI_MCA_opal_mca_base_component_path##*:}
 files=("${components[@]/#/$installed/mca_}")
 on_both "mkdir -p /run/components && cp -s -f -t /run/components ${files[*]/%/.so}"
@@ -45,6 +46,9 @@ capture() {
 said() { grep -qE -- "$1" <<<"$output" || die "expected to see: $1"; }
 never_said() { ! grep -E -- "$1" <<<"$output" || die "did not expect to see: $1"; }
 
+# counter NAME: rank 0's value at the end of the last captured lab job.
+counter() { awk -v name="$1" '$1 == name { n = $2 } END { print n + 0 }' <<<"$output"; }
+
 # The job must end by itself, with an error and no wrong data. In recovery mode mpirun exits with 0.
 capture_failure() {
     ! capture "$@" || [[ -n ${OMPI_MCA_orte_enable_recovery:-} ]] || die "the job should have failed"
@@ -69,9 +73,25 @@ together() {
 # What node0 has sent on a link: packets or bytes.
 sent() { cat "/sys/class/net/$1/statistics/tx_$2"; }
 
+# Two more devices on this guest, rxea and rxeb, at the ends of one cable. Traffic between the queue
+# pairs of one device would bypass the link.
+add_cabled_devices() {
+    local end host=0
+    ip link add vetha address 52:54:00:77:03:01 mtu 4200 type veth \
+        peer name vethb address 52:54:00:77:03:02 mtu 4200
+    for end in a b; do
+        host=$((host + 1))
+        echo 1 >/proc/sys/net/ipv4/conf/veth$end/accept_local
+        ip address add 10.77.3.$host/24 dev veth$end
+        ip link set veth$end up
+        rdma link add rxe$end type rxe netdev veth$end
+    done
+}
+
 # Undoes whatever a case did to the network.
 mend_network() {
     on_both 'tc qdisc del dev roce0 root; rdma link delete rxe1; ip link set roce0 up' &>/dev/null || true
+    [[ ! -e /sys/class/net/vetha ]] || ip link delete vetha
 }
 
 # run check|tally NAME COMMAND...: one case, unless $ONLY leaves it out.

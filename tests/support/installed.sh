@@ -4,17 +4,22 @@
 . tests/support/suite.sh
 build all godwit-mpi-tests
 unset "${!OMPI_MCA_@}"
+launcher=(mpirun)
 
-# The options of the test build, so that the compiler cache has every object already.
-configure_and_make() {
-    mkdir build
-    (cd build && ../configure -q "${test_build_options[@]}" "$@")
-    make_in build
+# with_environment PREFIX COMMAND...
+with_environment() {
+    # shellcheck source=/dev/null
+    . "$1/share/godwit/env.sh"
+    "${@:2}"
 }
 
-# job_runs_on PML [MPIRUN_OPTION]...: a short job passes, and prints nothing on stderr.
+# job_runs_on PML [MPIRUN_OPTION]...: the MPI tests that CASES picks pass, with nothing on stderr.
 job_runs_on() {
-    (cd / && mpirun --mca pml "$1" "${@:2}" --oversubscribe -np 2 "$BUILD/godwit-mpi-tests" --light \
-        --gtest_filter='Order.*') 2>"$SCRATCH/stderr" || { cat "$SCRATCH/stderr" && false; }
+    timeout --foreground -k 2 60 env -C / "${launcher[@]}" --mca pml "$1" "${@:2}" --oversubscribe -np 2 \
+        "$BUILD/godwit-mpi-tests" --light --gtest_filter="${CASES:-Order.*}" 2>"$SCRATCH/stderr" ||
+        { cat "$SCRATCH/stderr" && false; }
     ! grep . "$SCRATCH/stderr"
 }
+
+# Without btl/tcp, which on some networks warns under any PML.
+job_runs_on_ob1() { job_runs_on ob1 --mca btl self,vader; }

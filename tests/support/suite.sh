@@ -11,6 +11,8 @@ trap 'rm -rf "$SCRATCH"' EXIT
 
 build() { make_in "$BUILD" "$@"; }
 
+is_open_mpi_5() { [[ $(ompi_info --version) == *' v5.'* ]]; }
+
 # Every later mpirun runs on the component in that folder. Debian 13's mpirun tampers with the short
 # name of the path's variable, and Open MPI reads the long one first.
 select_godwit_in() {

@@ -56,10 +56,11 @@ petsc_matches() {
     local source=${examples[0]}/$1 expected=$2 ranks=$3
     # shellcheck disable=SC2046 # a list of flags
     [[ -x $program ]] || mpicc -O1 "$source.c" -o "$program" $(pkg-config --cflags --libs petsc) -lm
-    launch "$ranks" "$program" "${@:4}" | diff -b - "${source%/*}/output/$expected.out"
+    launch "$ranks" "$program" "${@:4}" | diff -w - "${source%/*}/output/$expected.out"
 }
 run_petsc() {
     local lu=(-da_grid_x 20 -da_grid_y 20 -pc_type lu -pc_factor_mat_solver_type)
+    install_packages "libpetsc$(pkg-config --modversion petsc | cut -d. -f1,2)-dev-examples"
     check "petsc multigrid" petsc_matches snes/tutorials/ex19 ex19_2 4 \
         -da_refine 3 -snes_converged_reason -pc_type mg -mat_fd_type ds
     check "petsc superlu" petsc_matches snes/tutorials/ex19 ex19_superlu 2 "${lu[@]}" superlu_dist

@@ -5,10 +5,10 @@
 # shellcheck source=contrib/common.sh
 . contrib/common.sh
 
-build_packages=(autoconf autoconf-archive automake g++ libhwloc-dev libibverbs-dev libopenmpi-dev libtool make
-    openmpi-bin pkg-config)
+build_packages=(autoconf autoconf-archive automake g++ libgmock-dev libgtest-dev libhwloc-dev libibverbs-dev
+    libopenmpi-dev libtool make openmpi-bin pkg-config)
 # shellcheck disable=SC2034 # for the scripts that source this one
-test_packages=("${build_packages[@]}" ccache libgmock-dev libgtest-dev)
+test_packages=("${build_packages[@]}" ccache)
 test_cxxflags='-O2 -g1'
 test_build_options=(--enable-werror "CXXFLAGS=$test_cxxflags")
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <cstdlib>
 #include <filesystem>
 
 #include "component/ompi/mca.hpp"
@@ -38,6 +39,13 @@ std::string how_to_be_seen() {
                           : "run make install, and then: . PREFIX/share/godwit/env.sh";
 }
 
+// Open MPI 5's mpirun can replace the search path with PMIx's, unless this variable sets it.
+std::string mpirun_caveat(const std::string& release) {
+    const bool is_set = std::getenv("OMPI_MCA_opal_mca_base_component_path") != nullptr;
+    if (is_set || release.starts_with("4.")) return {};
+    return "; if mpirun does not, as on Debian 13, " + how_to_be_seen();
+}
+
 // Asks the Open MPI on PATH, which need not be the one that this program is linked to.
 Check check_component() {
     const std::string listing = output_of("ompi_info --parsable 2>/dev/null");
@@ -50,7 +58,9 @@ Check check_component() {
         return {"component", concat("the Open MPI on PATH is ", release), cure};
     }
     const std::string version = value_after(listing, "mca:pml:godwit:version:\"component:");
-    if (version == PACKAGE_VERSION) return {"component", concat("Open MPI ", release, " finds it")};
+    if (version == PACKAGE_VERSION) {
+        return {"component", concat("Open MPI ", release, " finds it", mpirun_caveat(release))};
+    }
     return {"component",
             concat("Open MPI ", release,
                    version.empty() ? " does not find it" : " finds Godwit " + version + " instead"),

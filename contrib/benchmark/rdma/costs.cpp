@@ -1,4 +1,4 @@
-// Counts what any MPI stack spends on RDMA. docs/rdma.md has the commands.
+// Counts what any MPI stack spends on RDMA. docs/performance.md has the commands.
 //   costs packets DIR   two ranks on two hosts; DIR is a Soft-RoCE port's hw_counters
 //   costs memory        rank 0's memory for each further peer
 #define OMPI_SKIP_MPICXX

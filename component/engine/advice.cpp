@@ -69,17 +69,22 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
 
 std::string full_name(std::string_view parameter) { return concat(parameter_prefix, parameter); }
 
+std::string_view last_word(std::string_view name) { return name.substr(name.rfind('_') + 1); }
+
+// Whether the name ends in a part of the parameter's, or in its last word misspelt.
+bool shares_word(std::string_view name, std::string_view parameter) {
+    const std::string_view word = last_word(name);
+    if (word.size() > most_slips && parameter.find(word) != std::string::npos) return true;
+    return word.size() > 2 * most_slips && edit_distance(word, last_word(parameter)) <= most_slips;
+}
+
 // "pml_godwit_threshold" is nearest to the name that it is a part of, whatever the distance.
 std::string nearest_name(const std::string& name, std::span<const Parameter> known) {
-    const std::string_view last_word = std::string_view(name).substr(name.rfind('_') + 1);
-    return full_name(std::ranges::min(known, {}, [&](const Parameter& parameter) {
-                         const std::size_t distance =
-                             edit_distance(name, full_name(parameter.name));
-                         const bool shares_word =
-                             last_word.size() > most_slips &&
-                             std::string_view(parameter.name).find(last_word) != std::string::npos;
-                         return std::pair(distance > most_slips && !shares_word, distance);
-                     }).name);
+    const auto remoteness = [&](const Parameter& parameter) {
+        const std::size_t distance = edit_distance(name, full_name(parameter.name));
+        return std::pair(distance > most_slips && !shares_word(name, parameter.name), distance);
+    };
+    return full_name(std::ranges::min(known, {}, remoteness).name);
 }
 
 std::string place_of(const Setting& setting) {

@@ -1,6 +1,5 @@
 #include "transports/shm/cma.hpp"
 
-#include <sys/prctl.h>
 #include <sys/uio.h>
 
 #include <fstream>
@@ -60,11 +59,6 @@ RmaResult Cma::get(const Rma& rma) {
 
 RmaResult Cma::put(const Rma& rma) {
     return move(::process_vm_writev, "process_vm_writev", capabilities_.put, rma);
-}
-
-void admit_siblings() {
-    // Every process descends from pid 1. Without Yama the call fails, and is not needed.
-    if (const pid_t launcher = ::getppid(); launcher > 1) ::prctl(PR_SET_PTRACER, launcher);
 }
 
 std::string cma_obstacle() {

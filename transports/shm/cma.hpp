@@ -22,9 +22,6 @@ private:
     Capabilities& capabilities_;
 };
 
-// Under Yama's ptrace_scope 1, lets in the launcher's other children and nobody else.
-void admit_siblings();
-
 // Why no peer could use CMA on this process, as far as it can tell alone; else empty.
 std::string cma_obstacle();
 

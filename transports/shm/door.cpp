@@ -39,13 +39,14 @@ Place Place::here() {
     return place;
 }
 
-Door::Door()
+Door::Door(std::uint32_t job)
     : address_{Place::here(), random_words(), random_words(),
                reinterpret_cast<std::uintptr_t>(&cma_target_)},
       cma_target_(address_.secret),
       bell_file_(create_memory("godwit-bell", sizeof(Bell))),
       bell_(bell_file_),
       listener_(listen_at(address_.socket)),
+      job_(job),
       thread_(start_service_thread("godwit-shm", [this] { serve(); })) {}
 
 Door::~Door() {
@@ -112,6 +113,8 @@ void Door::answer(const FileDescriptor& caller) {
     Visitor visitor{greeting.caller, Shared<Ring>(files[0]),
                     map_memory(files[1], pool_bytes, PROT_READ), admitted_++ % ring_bits};
     const unsigned bell_bit = visitor.bell_bit;
+    files.clear();  // reading /proc takes a descriptor
+    if (greeting.caller.job == job_) ptrace_grant_.admit(peer_credentials(caller).pid);
     {
         const std::lock_guard lock(mutex_);
         visitors_.push_back(std::move(visitor));

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "transports/shm/layout.hpp"
+#include "transports/shm/ptrace_grant.hpp"
 #include "transports/shm/shared_memory.hpp"
 #include "transports/shm/socket.hpp"
 #include "transports/transport.hpp"
@@ -43,7 +44,8 @@ struct Visitor {
 // computes. It sets `arrival_bit` in the bell when there are visitors or a failure to collect.
 class Door : Pinned {
 public:
-    Door();
+    // Callers of `job` are also allowed to use CMA on this process.
+    explicit Door(std::uint32_t job = 0);
     ~Door();
 
     const Address& address() const { return address_; }
@@ -63,6 +65,8 @@ private:
     Shared<Bell> bell_;
     FileDescriptor listener_;
     unsigned admitted_ = 0;
+    std::uint32_t job_;
+    PtraceGrant ptrace_grant_;
 
     std::mutex mutex_;
     std::vector<Visitor> visitors_;

@@ -10,9 +10,8 @@ namespace {
 
 class ShmTransport final : public Transport {
 public:
-    explicit ShmTransport(Host& host) : host_(host), inbound_(door_, host) {
-        if (host.job().local_ranks > 1) admit_siblings();
-    }
+    explicit ShmTransport(Host& host)
+        : host_(host), door_(host.job().self.job), inbound_(door_, host) {}
 
     const Capabilities& capabilities() const override { return capabilities_; }
 

@@ -11,14 +11,16 @@ bool can_run(Scheme scheme, const Capabilities& capabilities) {
     }
 }
 
-bool worth_offering(const Route& route, std::optional<Scheme> forced, const Buffer& buffer) {
+bool worth_offering(const Route& route, std::optional<Scheme> forced, const Send& send) {
+    const Buffer& buffer = send.buffer;
     // The transport's, not the channel's: the peer may be able to get although we cannot.
     const Capabilities& capabilities = route.lane->transport->capabilities();
     if (!buffer.contiguous() || buffer.size == 0 || !capabilities.get) return false;
     if (forced == Scheme::copy || forced == Scheme::put) return false;
     if (!route.lane->mode.remote_keys) return true;
     if (!forced && buffer.size <= capabilities.eager_bytes) return false;
-    return capabilities.registration_cached || buffer.size <= short_window;
+    // Registering window by window overlaps with the transfer, but needs the sender inside MPI.
+    return capabilities.registration_cached || !send.attended || buffer.size <= short_window;
 }
 
 Scheme choose_scheme(const Route& route, const Offer& offer, const Buffer& buffer,

@@ -21,7 +21,7 @@ inline bool usable(const Exposure& exposure, const Route& route) {
 }
 
 // Whether a sender exposes its whole buffer with the announcement.
-bool worth_offering(const Route& route, std::optional<Scheme> forced, const Buffer& buffer);
+bool worth_offering(const Route& route, std::optional<Scheme> forced, const Send& send);
 
 Scheme choose_scheme(const Route& route, const Offer& offer, const Buffer& buffer,
                      std::size_t length);

@@ -26,8 +26,7 @@ Offer Sources::offer(Send& send) {
     const auto known = sources_.find(send.number);
     Source& source = known != sources_.end() ? known->second : add(send);
     const Route& route = outlet_.route;
-    if (known == sources_.end() &&
-        worth_offering(route, outlet_.commons.settings.scheme, send.buffer) &&
+    if (known == sources_.end() && worth_offering(route, outlet_.commons.settings.scheme, send) &&
         (offers_ < most_registered_offers || !route.lane->mode.remote_keys)) {
         try {
             source.views.emplace_back(route, send.buffer, 0, send.buffer.size, Access::get_source);

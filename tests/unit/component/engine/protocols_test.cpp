@@ -187,6 +187,21 @@ TEST(Rendezvous, AContiguousReceiveFinishesWhileTheSenderComputes) {
     }
 }
 
+TEST(Rendezvous, WithoutACacheOnlyABlockingSendIsRegisteredInWindows) {
+    FakeOptions fake{.memory_mode = {.remote_keys = true}};
+    fake.capabilities.registration_cached = false;
+    for (const bool attended : {false, true}) {
+        World world(over(fake));
+        const TestSend& send = world[0].send(1, 5, several_windows, {.attended = attended});
+        const TestReceive& receive = world[1].receive(0, 5, several_windows);
+        run_alone(world[1]);
+        EXPECT_EQ(receive.done, !attended);
+        world.settle();
+        EXPECT_TRUE(receive.got(send));
+        EXPECT_EQ(world.statistics().registrations, attended ? 3U : 1U);
+    }
+}
+
 TEST(Rendezvous, ASlowGetLosesNoDataOfTheNextCopy) {
     FakeOptions fake{.late_rma = true};
     fake.capabilities.rma_uses_cpu = true;

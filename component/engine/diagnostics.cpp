@@ -152,6 +152,14 @@ std::string describe_queues(const Engine& engine) {
     return posted.text() + unexpected.text() + in_flight.text();
 }
 
+std::uint64_t activity(const Engine& engine) {
+    std::uint64_t sum = engine.commons().events;
+    for (const auto& [id, peer] : engine.peers()) {
+        sum += peer.sender.next_number() + peer.receiver.next_number();
+    }
+    return sum;
+}
+
 std::string describe_lanes(const Engine& engine) {
     std::string text;
     for (const Lane& lane : engine.lanes()) {

@@ -9,6 +9,10 @@ namespace godwit {
 // The posted, unexpected and unfinished messages, a line each, shortened when there are many.
 std::string describe_queues(const Engine& engine);
 
+// Changes whenever a message advances. A transport's own probes and acknowledgements leave it
+// alone.
+std::uint64_t activity(const Engine& engine);
+
 // Which transports are open, and why the others are not.
 std::string describe_lanes(const Engine& engine);
 

@@ -93,9 +93,9 @@ void Engine::advance(Peer& peer) {
 }
 
 unsigned Engine::advance_peers() {
-    commons_.events = 0;
+    const unsigned before = commons_.events;
     commons_.awake.for_each([this](Outlet& outlet) { advance(static_cast<Peer&>(outlet)); });
-    return commons_.events;
+    return commons_.events - before;
 }
 
 void Engine::start(Communicator& communicator, Rank destination, Send& send) {

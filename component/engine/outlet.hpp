@@ -16,7 +16,7 @@ struct Commons {
     Budget budget;
     CommunicatorTable communicators;
     IntrusiveList<Outlet> awake;  // of the peers that have work to do outside of delivery
-    unsigned events = 0;          // of the current progress call
+    unsigned events = 0;          // so far; it wraps
     Recycler<Message, 4096> messages;
 };
 

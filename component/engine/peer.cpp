@@ -9,6 +9,7 @@ bool Peer::deliver(Label label, Bytes payload) {
 
 [[gnu::noinline]] bool Peer::dispatch(Label label, Bytes payload) {
     const auto kind = static_cast<Kind>(label.kind);
+    ++commons.events;
     switch (kind) {
         case Kind::eager:
         case Kind::synchronous:

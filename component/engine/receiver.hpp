@@ -49,6 +49,7 @@ public:
     void claim(Message& message, Receive& receive);
     void drop(Message& message);
 
+    MessageNumber next_number() const { return next_number_; }
     Outlet& outlet() { return outlet_; }
     Fetches& fetches() { return fetches_; }
     const Fetches& fetches() const { return fetches_; }

@@ -11,7 +11,7 @@ namespace godwit::ompi {
     std::unique_lock lock(state.lock, std::adopt_lock);
     const unsigned events = state.engine.progress();
     if (state.engine.commons().settings.stall_seconds != 0) [[unlikely]] {
-        state.stall_watch.note_poll(state.engine, events);
+        state.stall_watch.note_poll(state.engine);
     }
     if (state.deferred.empty()) [[likely]]
         return events;

@@ -7,11 +7,16 @@
 
 namespace godwit::ompi {
 
-void StallWatch::note_poll(const Engine& engine, unsigned events) {
-    // A longer gap between polls was spent computing, not waiting.
+void StallWatch::note_poll(const Engine& engine) {
+    // A look visits every peer.
+    constexpr std::chrono::milliseconds shortest_gap{20};
+    // A longer gap between looks was spent computing, not waiting.
     constexpr std::chrono::milliseconds longest_gap{500};
     const Clock::time_point now = Clock::now();
-    if (now - std::exchange(last_poll_, now) > longest_gap || events != 0) {
+    if (now - last_look_ < shortest_gap) return;
+    const bool computed = now - std::exchange(last_look_, now) > longest_gap;
+    const std::uint64_t before = std::exchange(activity_, activity(engine));
+    if (computed || activity_ != before) {
         since_ = now;
         reported_ = false;
     }

@@ -8,11 +8,12 @@ namespace godwit::ompi {
 class StallWatch {
 public:
     // Called for each poll, while the parameter is set.
-    void note_poll(const Engine& engine, unsigned events);
+    void note_poll(const Engine& engine);
 
 private:
     Clock::time_point since_;
-    Clock::time_point last_poll_;
+    Clock::time_point last_look_;
+    std::uint64_t activity_ = 0;
     bool reported_ = false;
 };
 

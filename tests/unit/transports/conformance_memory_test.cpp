@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "tests/support/failure.hpp"
 #include "tests/unit/transports/conformance.hpp"
 
 namespace godwit::test {
@@ -148,6 +149,30 @@ TEST_P(Conformance, EveryMemoryModeThatIsAgreedWorksFromBothEnds) {
             EXPECT_EQ(check_transfer(op, *b, *a, 5000), obstacle);
         }
     }
+}
+
+// All RDMA transports register alike, and each refusal takes a second, so one stands for them all.
+TEST(RdmaKeys, OpenNothingBeyondTheirTransfer) {
+    const auto info = std::ranges::find(registered_transports(), "rc_verbs", &TransportInfo::name);
+    if (info == registered_transports().end() ||
+        std::ranges::none_of(info->probe({}), &Resource::usable)) {
+        GTEST_SKIP() << "there is no RDMA device";
+    }
+    const auto failure = [&](Op op, Access granted, std::size_t length) {
+        TestHost caller(*info, {{1, 0}}, {});
+        TestHost owner(*info, {{1, 1}}, {});
+        const Memory local(caller, Access::get_target, pattern(1, 101));
+        const Memory remote(owner, granted, pattern(2, 100));
+        const auto start = op == Op::get ? &Channel::get : &Channel::put;
+        Completion done;
+        (caller.channel(owner).*start)(local.towards(remote, 0, length), done);
+        return failure_of(
+            [&] { poll_until({&caller}, "RDMA", [&] { return done.pending == 0; }); });
+    };
+    EXPECT_EQ(failure(Op::get, Access::get_source, 100), "");
+    EXPECT_TRUE(mentions(failure(Op::get, Access::get_source, 101), {"remote access"}));
+    EXPECT_TRUE(mentions(failure(Op::get, Access::put_target, 100), {"remote access"}));
+    EXPECT_TRUE(mentions(failure(Op::put, Access::get_target, 100), {"remote access"}));
 }
 
 TEST_P(Conformance, SharedWordsAreCrossedBetweenTheEnds) {

@@ -160,7 +160,7 @@ public:
         const Bytes payload = Bytes(transport_.room).first(length);
         ++network_.statistics_.packets;
         network_.statistics_.packet_bytes += length;
-        if (network_.tap) network_.tap(transport_.self, peer_, label, payload);
+        if (network_.tap && !network_.tap(transport_.self, peer_, label, payload)) return;
         network_.inject(transport_.self, peer_, label, payload);
     }
 

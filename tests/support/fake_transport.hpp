@@ -73,10 +73,14 @@ public:
     const FakeStatistics& statistics() const { return statistics_; }
     // Delivers a packet that no transport sent.
     void inject(ProcessId from, ProcessId to, Label label, Bytes payload);
+    // SharedWords::own of the channel in that direction.
+    std::span<std::atomic<std::uint64_t>> words(ProcessId from, ProcessId to) {
+        return lane(from, to).words;
+    }
 
     FakeOptions options;
-    // Sees every packet that a channel accepts.
-    std::function<void(ProcessId from, ProcessId to, Label, Bytes)> tap;
+    // Sees every packet that a channel accepts, and says whether it travels on.
+    std::function<bool(ProcessId from, ProcessId to, Label, Bytes)> tap;
 
 private:
     friend class FakeTransport;

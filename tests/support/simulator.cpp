@@ -58,6 +58,7 @@ public:
                      from.rank, to.rank, label.kind, label.word, payload.size()}) {
                 result_.trace = Random(result_.trace ^ part).next();
             }
+            return true;
         };
     }
 

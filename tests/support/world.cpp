@@ -8,7 +8,11 @@
 namespace godwit::test {
 namespace {
 
+#ifdef GODWIT_FUZZER
+constexpr std::size_t guard_bytes = 0;  // AddressSanitizer's own guards notice reads too
+#else
 constexpr std::size_t guard_bytes = 64;
+#endif
 constexpr std::byte guard{0xa5};
 
 bool is_guard(Bytes bytes) {

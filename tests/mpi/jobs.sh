@@ -26,6 +26,22 @@ job() {
     timeout --foreground -k 2 "${JOB_SECONDS:-120}" "${launcher[@]}" "${options[@]}" "$@"
 }
 
+# Launchers that run at once race for a folder that they share.
+own_tmpdir() {
+    export TMPDIR=$SCRATCH/tmp-$1
+    mkdir "$TMPDIR"
+}
+
+has_model() { [[ -e $BUILD/transports/mlx5/transports.lo ]]; }
+build_model() { build mlx5-model mlx5-model-preload.so; }
+
+# on_model OPTIONS COMMAND...: the command's jobs run on the model of an mlx5 adapter.
+on_model() {
+    # shellcheck disable=SC2206 # several words
+    local launcher=(contrib/on-mlx5-model $1 mpirun)
+    "${@:2}"
+}
+
 complain() {
     echo "$*"
     return 1
@@ -56,6 +72,9 @@ says() {
 }
 
 never() { says 0 "$1"; }
+
+# After a job with report=1.
+carried_by() { grep -aqE "$1.* carries rank" "$output" || complain "$1 carried nothing"; }
 
 # stops_with REGEX JOB_ARGUMENT...: one message for the whole job.
 stops_with() {

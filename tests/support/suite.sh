@@ -20,6 +20,18 @@ select_godwit_in() {
     export OMPI_MCA_pml=godwit OMPI_MCA_opal_mca_base_component_path
 }
 
+# essential_components [NAME]...: the files of these, and of the components without which Open MPI 4.1
+# runs no job. Loading the others takes longer than many a test.
+essential_components() {
+    local name
+    for name in allocator_basic bml_r2 btl_self coll_{basic,inter,libnbc,self,tuned} \
+        errmgr_default_{app,hnp,orted} ess_{env,hnp,pmi} filem_raw grpcomm_direct iof_{hnp,orted} \
+        odls_default oob_tcp osc_pt2pt plm_rsh pmix_ext3x reachable_weighted regx_fwd rmaps_round_robin \
+        rml_oob routed_radix schizo_{ompi,orte} shmem_mmap state_{app,hnp,orted} topo_basic "$@"; do
+        echo "${OMPI_MCA_opal_mca_base_component_path##*:}/mca_$name.so"
+    done
+}
+
 use_godwit() {
     build mca_pml_godwit.la
     select_godwit_in "$BUILD/.libs"

@@ -7,14 +7,8 @@ on_both() {
 }
 
 # Under emulation, loading every component of Open MPI would take longer than most cases.
-components=(allocator_basic bml_r2 btl_self coll_{basic,inter,libnbc,self,tuned}
-    errmgr_default_{app,hnp,orted} ess_{env,hnp,pmi} filem_raw grpcomm_direct iof_{hnp,orted}
-    odls_default oob_tcp osc_pt2pt plm_rsh pmix_ext3x reachable_weighted regx_fwd rmaps_round_robin
-    rml_oob routed_radix schizo_{ompi,orte} shmem_mmap state_{app,hnp,orted} topo_basic)
-components+=(io_ompio fs_ufs fbtl_posix fcoll_vulcan sharedfp_lockedfile)
-installed=${OMPI_MCA_opal_mca_base_component_path##*:}
-files=("${components[@]/#/$installed/mca_}")
-on_both "mkdir -p /run/components && cp -s -f -t /run/components ${files[*]/%/.so}"
+files=$(essential_components io_ompio fs_ufs fbtl_posix fcoll_vulcan sharedfp_lockedfile | xargs)
+on_both "mkdir -p /run/components && cp -s -f -t /run/components $files"
 export OMPI_MCA_opal_mca_base_component_path=$BUILD/.libs:/run/components
 export OMPI_MCA_osc=pt2pt OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_orte_base_help_aggregate=0
 

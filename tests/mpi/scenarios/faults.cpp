@@ -109,7 +109,7 @@ void run_killed(const Arguments& arguments) {
     strike();
 }
 
-void run_forking(const Arguments& /*arguments*/) {
+void run_forking(const Arguments& arguments) {
     run_traffic({});
     OpenTransfers transfers;
     for (int round = 0; round < 3; ++round) {
@@ -118,7 +118,7 @@ void run_forking(const Arguments& /*arguments*/) {
         const pid_t child = fork();
         require(child >= 0, "cannot fork");
         if (child == 0) {
-            transfers.overwrite_buffers();
+            if (arguments.empty()) transfers.overwrite_buffers();
             std::exit(0);  // which runs the destructors of every library
         }
         if (round == 1) transfers.finish();
@@ -255,7 +255,7 @@ std::vector<Scenario> fault_scenarios() {
         {"lose-cma", "RANK|all: CMA is denied with transfers under way", run_losing_cma},
         {"held", "FOLDER: writes FOLDER/pid.RANK, and goes on once FOLDER/go exists", run_held},
         {"killed", "init|traffic|finalize RANK|mpirun: SIGKILL", run_killed},
-        {"forking", ": fork, exit and system during transfers", run_forking},
+        {"forking", "[hands-off]: fork, exit and system during transfers", run_forking},
         {"short-job", "SEED: a few messages with random delays", run_short_job},
         {"other-user", "RANK: it changes its user, and then rank 0 sends to rank 1",
          run_as_other_user},

@@ -126,12 +126,20 @@ void run_variables(const Arguments& arguments) {
     transfers.finish();
 }
 
+void run_counting(const Arguments& arguments) {
+    start_job();
+    const PerformanceVariables variables;
+    exchange_traffic();
+    require(variables.read().at(arguments.at(0)) > 0, arguments[0], " is 0");
+}
+
 }  // namespace
 
 std::vector<Scenario> insight_scenarios() {
     return {
         {"stalled", "SECONDS: eight ranks wait that long in different calls", run_stalled},
         {"variables", "SCHEME: MPI_T variables count known traffic on two ranks", run_variables},
+        {"counting", "NAME: traffic makes this MPI_T variable grow", run_counting},
     };
 }
 

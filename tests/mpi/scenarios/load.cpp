@@ -1,6 +1,5 @@
 // Jobs with busy, sleeping or crowded ranks, and with very many objects.
 #include <malloc.h>
-#include <sched.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -39,13 +38,14 @@ void run_busy_sender(const Arguments& /*arguments*/) {
 }
 
 // The last rank sleeps with transfers open in both directions, enough to fill every pool.
-void run_asleep(const Arguments& /*arguments*/) {
+void run_asleep(const Arguments& arguments) {
     start_job();
     const int last = job.size - 1;
     std::array<MPI_Comm, 2> awake{};
     for (MPI_Comm& comm : awake) MPI_Comm_split(job.comm, job.rank == last ? 1 : 0, 0, &comm);
     std::vector<std::size_t> sizes(3, 6'000'001);
-    for (std::size_t i = 0; i < 3'000; ++i) sizes.push_back(i * i % 9'000);
+    const std::size_t count = arguments.empty() ? 3'000 : std::stoul(arguments[0]);
+    for (std::size_t i = 0; i < count; ++i) sizes.push_back(i * i % 9'000);
     const Sleeper sleeper(last);
     MPI_Request past_barrier = MPI_REQUEST_NULL;
 
@@ -80,46 +80,6 @@ void run_asleep(const Arguments& /*arguments*/) {
     transfers.finish();
     MPI_Wait(&past_barrier, MPI_STATUS_IGNORE);
     for (MPI_Comm& comm : awake) MPI_Comm_free(&comm);
-}
-
-// Ranks 0 and 1 move onto one core once the job has started.
-void run_one_core(const Arguments& arguments) {
-    start_job();
-    int core = sched_getcpu();
-    MPI_Bcast(&core, 1, MPI_INT, 0, job.control);
-    cpu_set_t only{};
-    CPU_SET(core, &only);
-    require(sched_setaffinity(0, sizeof only, &only) == 0, "cannot move to core ", core);
-
-    const int peer = 1 - job.rank;
-    const auto receive_by = [&](const std::string& way) {
-        MPI_Request request = MPI_REQUEST_NULL;
-        int done = 0;
-        if (way == "MPI_Iprobe") {
-            while (done == 0) MPI_Iprobe(peer, 0, job.comm, &done, MPI_STATUS_IGNORE);
-        }
-        if (way == "MPI_Recv" || way == "MPI_Iprobe") {
-            MPI_Recv(nullptr, 0, MPI_BYTE, peer, 0, job.comm, MPI_STATUS_IGNORE);
-            return;
-        }
-        MPI_Irecv(nullptr, 0, MPI_BYTE, peer, 0, job.comm, &request);
-        if (way == "MPI_Waitall") wait_all({&request, 1});
-        while (request != MPI_REQUEST_NULL) MPI_Test(&request, &done, MPI_STATUS_IGNORE);
-    };
-    for (const std::string way : {"MPI_Recv", "MPI_Waitall", "MPI_Test", "MPI_Iprobe"}) {
-        std::vector<double> microseconds;
-        for (int round = 0; round < 301; ++round) {
-            const auto start = std::chrono::steady_clock::now();
-            if (job.rank == 1) receive_by(way);
-            MPI_Send(nullptr, 0, MPI_BYTE, peer, 0, job.comm);
-            if (job.rank == 0) receive_by(way);
-            microseconds.push_back(seconds_since(start) / 2 * 1e6);
-        }
-        std::ranges::sort(microseconds);
-        const double median = microseconds[microseconds.size() / 2];
-        if (job.rank == 0) std::cout << way << ": " << median << " us a message\n";
-        require(median < std::stod(arguments.at(0)), way, " took ", median, " us a message");
-    }
 }
 
 // This rank's share of the pages of Godwit's shared memory, whoever created them.
@@ -250,8 +210,7 @@ std::vector<Scenario> load_scenarios() {
     return {
         {"busy-sender", ": large receives complete while the sender is outside MPI",
          run_busy_sender},
-        {"asleep", ": traffic goes on around a sleeping rank", run_asleep},
-        {"one-core", "MICROSECONDS: two ranks on one core answer within that time", run_one_core},
+        {"asleep", "[MESSAGES]: traffic goes on around a sleeping rank", run_asleep},
         {"all-to-all", "SIZE...: checks the shared memory per rank afterwards", run_all_to_all},
         {"cycles", "COUNT: communicators, datatypes and requests leak nothing", run_cycles},
         {"deep-queues", "posted|unexpected: cost per message on two ranks", run_deep_queues},

@@ -37,7 +37,8 @@ void run_without(const Arguments& arguments) {
 std::vector<Scenario> all_scenarios() {
     std::vector<Scenario> all{
         {"without", "SYSTEM_CALLS COMMAND...: runs a command with a seccomp filter", run_without}};
-    for (const auto& more : {fault_scenarios(), load_scenarios(), insight_scenarios()}) {
+    for (const auto& more :
+         {fault_scenarios(), load_scenarios(), insight_scenarios(), kernel_call_scenarios()}) {
         all.insert(all.end(), more.begin(), more.end());
     }
     return all;

@@ -23,6 +23,7 @@ struct Scenario {
 std::vector<Scenario> fault_scenarios();
 std::vector<Scenario> load_scenarios();
 std::vector<Scenario> insight_scenarios();
+std::vector<Scenario> kernel_call_scenarios();
 
 template <class... Parts>
 void require(bool condition, const Parts&... complaint) {

@@ -80,7 +80,7 @@ Number median(std::vector<Number> numbers) {
 void play_ping_pong(const std::string& way, bool own_cores) {
     constexpr double least_seconds = 0.1;
     constexpr std::size_t least_rounds = 300;
-    constexpr long most_polls = 1024;  // of some 30 ns each
+    constexpr long most_polls = 2000;  // of some 25 ns each
     std::vector<double> microseconds;
     std::vector<long> polls;
     std::vector<long> yields_per_round;

@@ -2,6 +2,7 @@
 
 #include <mpi.h>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -44,6 +45,7 @@ private:
 };
 
 enum class Layout : std::uint8_t { contiguous, strided };
+inline constexpr std::array layouts{Layout::contiguous, Layout::strided};
 
 // The memory of one message, at an alignment that varies with the size, between guard bytes.
 class Buffer {

@@ -8,8 +8,6 @@
 
 namespace mpi_tests {
 
-inline constexpr std::array layouts{Layout::contiguous, Layout::strided};
-
 void expect_envelope(const MPI_Status& status, int source, int tag, std::size_t size);
 
 // A message from this rank to its right neighbour, and room for its twin from the left.

@@ -5,11 +5,12 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
-#include <sstream>
 #include <string>
 #include <vector>
 
 #include "tests/mpi/buffer.hpp"
+
+#include "base/error.hpp"
 
 namespace mpi_tests {
 
@@ -33,12 +34,7 @@ struct Job {
 
 extern Job job;
 
-template <class... Parts>
-std::string text_of(const Parts&... parts) {
-    std::ostringstream text;
-    (text << ... << parts);
-    return text.str();
-}
+using godwit::concat;
 
 // Calls MPI_Init_thread and fills in the ranks and the control communicator.
 void start_job();
@@ -51,7 +47,7 @@ void set_note(const std::string& text);
 std::string current_note();
 template <class... Parts>
 void note(const Parts&... parts) {
-    set_note(text_of(parts...));
+    set_note(concat(parts...));
 }
 
 template <class Amount>

@@ -164,8 +164,8 @@ private:
         });
         if (oldest == expected_.end()) return require("no such message was sent", transfer);
         if (status.MPI_TAG != oldest->envelope.tag || bytes_in(status) != oldest->size) {
-            require(text_of("next in order were ", oldest->size, " bytes with tag ",
-                            oldest->envelope.tag),
+            require(concat("next in order were ", oldest->size, " bytes with tag ",
+                           oldest->envelope.tag),
                     transfer);
         }
         require(transfer.buffer.fault(oldest->seed, oldest->size), transfer);
@@ -174,7 +174,7 @@ private:
 
     void require(const std::string& fault, const Transfer& transfer) const {
         if (fault.empty()) return;
-        throw std::runtime_error(text_of(
+        throw std::runtime_error(concat(
             "traffic of seed ", seed_, ": a receive for source ", transfer.envelope.source,
             " and tag ", transfer.envelope.tag, " got ", bytes_in(transfer.status), " bytes from ",
             transfer.status.MPI_SOURCE, " with tag ", transfer.status.MPI_TAG, ", but ", fault));

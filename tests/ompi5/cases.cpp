@@ -14,8 +14,6 @@
 namespace mpi_tests {
 namespace {
 
-constexpr std::array layouts{Layout::contiguous, Layout::strided};
-
 struct Ring {
     explicit Ring(MPI_Comm communicator) : comm(communicator) {
         MPI_Comm_rank(comm, &rank);
@@ -110,7 +108,7 @@ void from_groups() {
     const int rank = Ring(first).rank;
     if (rank == 0) exchange({session.comm(session.group("mpi://SELF"), "alone")});
     const MPI_Comm second = session.comm(session.group(), "second");
-    const MPI_Comm half = session.comm(session.part(rank % 2, 2), text_of("half ", rank % 2));
+    const MPI_Comm half = session.comm(session.part(rank % 2, 2), concat("half ", rank % 2));
     exchange({first, second, half, session.make(MPI_Comm_dup, first),
               session.make(MPI_Comm_split, second, 0, -rank)});
 
@@ -127,7 +125,7 @@ void from_groups() {
 void repeated_sessions() {
     for (int round = 0; round < 4; ++round) {
         Session session;
-        exchange({session.comm(session.group(), text_of("round ", round))});
+        exchange({session.comm(session.group(), concat("round ", round))});
     }
 }
 

@@ -63,7 +63,7 @@ void run_losing_cma(const Arguments& arguments) {
 void run_held(const Arguments& arguments) {
     run_traffic({});
     const std::filesystem::path folder = arguments.at(0);
-    std::ofstream(folder / text_of("pid.", job.rank)) << getpid() << '\n';
+    std::ofstream(folder / concat("pid.", job.rank)) << getpid() << '\n';
     while (!std::filesystem::exists(folder / "go")) {
         progress_for({});
         std::this_thread::sleep_for(std::chrono::milliseconds(2));

@@ -22,7 +22,7 @@ std::atomic<bool> prints_tracers = false;
 
 void print_tracer(unsigned long process) {
     std::string name = process == 0 ? "nobody" : "anybody";
-    std::ifstream(text_of("/proc/", process, "/comm")) >> name;
+    std::ifstream(concat("/proc/", process, "/comm")) >> name;
     std::cout << "tracer: " + name + '\n' << std::flush;
 }
 

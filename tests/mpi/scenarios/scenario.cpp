@@ -51,16 +51,15 @@ int run_scenario(const Scenario& scenario, const Arguments& arguments) try {
     MPI_Finalize();
     return 0;
 } catch (const std::exception& error) {
-    std::cerr << text_of("FAIL on rank ", job.rank, ": ", scenario.name, ": ", error.what(), '\n');
+    std::cerr << concat("FAIL on rank ", job.rank, ": ", scenario.name, ": ", error.what(), '\n');
     _exit(1);
 }
 
 }  // namespace
 
 void deny_system_calls(const std::string& names) {
-    const std::map<std::string, std::uint32_t> numbers{{"process_vm_readv", SYS_process_vm_readv},
-                                                       {"process_vm_writev", SYS_process_vm_writev},
-                                                       {"memfd_create", SYS_memfd_create}};
+    const std::map<std::string, std::uint32_t> numbers{
+        {"process_vm_readv", SYS_process_vm_readv}, {"process_vm_writev", SYS_process_vm_writev}};
     std::vector<sock_filter> program{
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr))};
     std::istringstream list(names);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tests/mpi/job.hpp"
+#include "tests/support/require.hpp"
 
 namespace mpi_tests {
 
@@ -25,10 +26,7 @@ std::vector<Scenario> load_scenarios();
 std::vector<Scenario> insight_scenarios();
 std::vector<Scenario> kernel_call_scenarios();
 
-template <class... Parts>
-void require(bool condition, const Parts&... complaint) {
-    if (!condition) throw std::runtime_error(text_of(complaint...));
-}
+using godwit::test::require;
 
 // Makes these system calls fail with EPERM from now on, as a container's filter would. `names` is
 // a comma list.

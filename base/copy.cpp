@@ -11,6 +11,10 @@
 namespace godwit {
 namespace {
 
+std::size_t bytes_to_line(const std::byte* at) {
+    return -reinterpret_cast<std::uintptr_t>(at) % cache_line;
+}
+
 void copy_portably(std::byte* to, const std::byte* from, std::size_t count) {
     std::memcpy(to, from, count);
 }
@@ -33,43 +37,48 @@ template <bool Streaming>
 }
 
 // Whole lines of the target, with an overlapping move for a ragged start or end.
-template <bool Streaming>
 [[gnu::target("avx2")]] void copy_avx2(std::byte* to, const std::byte* from, std::size_t count) {
-    std::size_t done = -reinterpret_cast<std::uintptr_t>(to) % cache_line;
+    std::size_t done = bytes_to_line(to);
     if (done != 0) copy_line<false>(to, from);
-    for (; done + cache_line <= count; done += cache_line) {
-        copy_line<Streaming>(to + done, from + done);
-    }
-    if (done != count) {
-        // A cached store into a line that was just streamed would fetch it back.
-        if constexpr (Streaming) {
-            copy_short(to + done, from + done, count - done);
-        } else {
-            copy_line<false>(to + count - cache_line, from + count - cache_line);
-        }
-    }
-    // A release store does not order streaming stores.
-    if constexpr (Streaming) _mm_sfence();
+    for (; done + cache_line <= count; done += cache_line) copy_line<false>(to + done, from + done);
+    if (done != count) copy_line<false>(to + count - cache_line, from + count - cache_line);
 }
 
-template <bool Streaming>
-CopyKernel pick_kernel() {
+[[gnu::target("avx2")]] void stream_avx2(std::byte* to, const std::byte* from, std::size_t count) {
+    for (std::size_t done = 0; done < count; done += cache_line)
+        copy_line<true>(to + done, from + done);
+}
+
+bool has_avx2() {
     __builtin_cpu_init();
-    return __builtin_cpu_supports("avx2") ? copy_avx2<Streaming> : copy_portably;
+    return __builtin_cpu_supports("avx2");
 }
-
-#else
-
-template <bool Streaming>
-CopyKernel pick_kernel() {
-    return copy_portably;
-}
-
-#endif
 
 }  // namespace
 
-const CopyKernel copy_long = pick_kernel<false>();
-const CopyKernel copy_streaming = pick_kernel<true>();
+const CopyKernel copy_long = has_avx2() ? copy_avx2 : copy_portably;
+const CopyKernel stream_lines = has_avx2() ? stream_avx2 : copy_portably;
+
+void finish_streams() { _mm_sfence(); }
+
+#else
+
+}  // namespace
+
+const CopyKernel copy_long = copy_portably;
+const CopyKernel stream_lines = copy_portably;
+
+void finish_streams() {}
+
+#endif
+
+void copy_streaming(std::byte* to, const std::byte* from, std::size_t count) {
+    const std::size_t head = bytes_to_line(to);
+    const std::size_t tail = (count - head) % cache_line;
+    copy_short(to, from, head);
+    stream_lines(to + head, from + head, count - head - tail);
+    copy_short(to + count - tail, from + count - tail, tail);
+    finish_streams();
+}
 
 }  // namespace godwit

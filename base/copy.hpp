@@ -9,12 +9,17 @@ namespace godwit {
 // The source and the target never overlap.
 using CopyKernel = void (*)(std::byte* to, const std::byte* from, std::size_t count);
 
-// Picked for this CPU at load time. Both need a count above longest_short_copy.
+// Picked for this CPU at load time. The count must be above longest_short_copy.
 // memcpy would do, but its `rep movsb` runs at a tenth of the speed on some CPUs at some
 // alignments.
 extern const CopyKernel copy_long;
-// Writes around the caches, which spares taking each line away from a distant core.
-extern const CopyKernel copy_streaming;
+
+// Writes whole lines around the caches, which spares taking each away from a distant core.
+// A release store does not order these writes; `finish_streams` does.
+extern const CopyKernel stream_lines;
+void finish_streams();
+// Both of those, for any range longer than a line.
+void copy_streaming(std::byte* to, const std::byte* from, std::size_t count);
 
 // Copies from Width to 2 * Width bytes as two moves that may overlap.
 template <std::size_t Width>

@@ -12,7 +12,7 @@ void RingReader::fail_corrupt() {
 // A reader right behind a stream takes each line back after every record, and the sender then waits
 // a round trip for each. A short time away lets the sender get whole lines ahead.
 [[gnu::noinline]] void Inbound::hold_back() {
-    constexpr std::chrono::nanoseconds time_away{400};
+    const std::chrono::nanoseconds time_away{streaming_->has_used_pool() ? 1000 : 400};
     streak_ = longest_unhurried_streak;
     if (streaming_->has_packet()) return;
     const auto until = std::chrono::steady_clock::now() + time_away;
@@ -25,14 +25,23 @@ unsigned Inbound::poll() {
         answer_bell();
     if (--until_review_ == 0) [[unlikely]]
         review_watched();
-    if (streak_ > longest_unhurried_streak) [[unlikely]]
+    // What arrives after this process has sent something may be an answer, and is urgent.
+    if (turn_.records() == 0 && streak_ > longest_unhurried_streak) [[unlikely]]
         hold_back();
     unsigned delivered = 0;
     for (auto reader = watched_.begin(); reader != watched_.end(); ++reader) {
+        RingReader& ring = **reader;
+        if (!ring.has_packet()) {
+            ring.watch_body();
+            continue;
+        }
+        if (turn_.records() != 0) {
+            turn_.end(ring.peek());
+            streak_ = 0;
+        }
         const unsigned before = delivered;
-        if ((*reader)->drain(delivered)) {
-            if (delivered == before) continue;
-            if (std::exchange(streaming_, *reader) != *reader) streak_ = 0;
+        if (ring.drain(delivered)) {
+            if (std::exchange(streaming_, &ring) != &ring) streak_ = 0;
             streak_ += delivered - before;
             continue;
         }

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "transports/shm/door.hpp"
-#include "transports/shm/prefetch.hpp"
+#include "transports/shm/turn.hpp"
 
 namespace godwit::shm {
 
@@ -16,6 +16,16 @@ public:
     std::uint64_t bell_mask() const { return std::uint64_t{1} << visitor_.bell_bit; }
 
     bool has_packet() const { return next_header() != 0; }
+    RecordHeader peek() const { return std::bit_cast<RecordHeader>(next_header()); }
+
+    // Polls the lines of a record as long as the last, so that they come with its header and not
+    // one round trip later.
+    void watch_body() const {
+        if (last_length_ <= first_line_bytes) [[likely]]
+            return;
+        prefetch<Intent::read>(ring().body_at(position_) + first_line_bytes,
+                               last_length_ - first_line_bytes);
+    }
 
     // Delivers up to a batch of packets and counts them. False if the inbox asked for no more.
     [[gnu::always_inline]] bool drain(unsigned& delivered) {
@@ -27,6 +37,7 @@ public:
                 fail_corrupt();
             Bytes packet(ring().body_at(position_), header.length);
             position_ = after_record(position_, header.length);
+            last_length_ = header.length;
             prefetch<Intent::read>(&ring().header_at(position_), 2 * cache_line);
             if (header.form != inline_form) [[unlikely]]
                 packet = pooled(packet);
@@ -38,6 +49,9 @@ public:
         }
         return true;
     }
+
+    // For its last packet, which publishes the position.
+    bool has_used_pool() const { return publish_at_ == position_ + publish_step; }
 
     // Whether it has been read since the last such call.
     bool check_read() { return std::exchange(seen_position_, position_) != position_; }
@@ -73,6 +87,7 @@ private:
 
     std::uint64_t position_ = 0;
     std::uint64_t publish_at_ = publish_step;
+    std::size_t last_length_ = 0;
     Visitor visitor_;
     Inbox& inbox_;
     std::uint64_t seen_position_ = 0;
@@ -85,8 +100,7 @@ public:
     Inbound(Door& door, Host& host) : bell_(door.bell()), door_(door), host_(host) {}
 
     unsigned poll();
-    // What arrives after this process has sent something may be an answer, and is urgent.
-    void note_send() { streak_ = 0; }
+    Turn& turn() { return turn_; }
 
     // Null if the peer has not connected.
     Ring* ring_from(ProcessId peer) const;
@@ -104,6 +118,7 @@ private:
 
     std::vector<RingReader*> watched_;
     Bell& bell_;
+    Turn turn_;
     unsigned until_review_ = polls_per_review;
     const RingReader* streaming_ = nullptr;
     unsigned streak_ = 0;  // packets in a row from that ring, with the inbox wanting more

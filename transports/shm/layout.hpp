@@ -51,6 +51,7 @@ struct PoolSpan {
 
 inline constexpr std::size_t ring_bytes = 16 * KiB;
 inline constexpr std::size_t max_inline = 256;
+inline constexpr std::size_t first_line_bytes = cache_line - sizeof(RecordHeader);
 
 // Positions count bytes for ever. Records of one size never straddle more lines than they must.
 constexpr std::uint64_t after_record(std::uint64_t position, std::size_t length) {

@@ -15,6 +15,8 @@ constexpr std::size_t ring_prefetch = 8 * cache_line;
 constexpr std::size_t pool_prefetch = 2 * KiB;
 // A streaming copy has a fixed cost that shorter ones cannot repay.
 constexpr std::size_t shortest_stream = 1536;
+// In a rally the lines are ours already, which makes a cached copy cheaper.
+constexpr std::size_t shortest_stream_in_rally = 2816;
 
 // The receiver copies one fragment out while the sender copies the next one in. Streaming stores
 // cost a fence per fragment, so theirs are longer. Equal lengths leave no stub at the end.
@@ -69,12 +71,28 @@ bool Outbound::look_for_room() {
 }
 
 bool Outbound::streams(std::size_t length) const {
-    return length >= shortest_stream && distance_.is_far();
+    return length >= shortest_stream && distance_.is_far() &&
+           (length >= shortest_stream_in_rally || !base_.inbound.turn().is_rally());
 }
 
-void Outbound::fill(std::byte* room, Bytes payload) const {
-    if (streams(payload.size())) return copy_streaming(room, payload.data(), payload.size());
-    copy_bytes(room, payload.data(), payload.size());
+// In the pool a payload starts a line, and the rest of its first and last lines is padding. They
+// are streamed whole, because one cached store would wait for the receiver's core.
+void Outbound::fill(std::byte* room, Bytes prefix, Bytes payload) const {
+    std::byte* const start = room + prefix.size();
+    if (!streams(payload.size())) {
+        copy_bytes(room, prefix.data(), prefix.size());
+        return copy_bytes(start, payload.data(), payload.size());
+    }
+    std::array<std::byte, min_packet> head{};
+    std::array<std::byte, cache_line> tail{};
+    const std::size_t head_bytes = round_up(prefix.size(), cache_line);
+    const std::size_t whole = payload.size() - payload.size() % cache_line;
+    copy_bytes(head.data() + head_bytes - prefix.size(), prefix.data(), prefix.size());
+    copy_short(tail.data(), payload.data() + whole, payload.size() - whole);
+    stream_lines(start - head_bytes, head.data(), head_bytes);
+    stream_lines(start, payload.data(), whole);
+    stream_lines(start + whole, tail.data(), round_up(payload.size() - whole, cache_line));
+    finish_streams();
 }
 
 [[gnu::noinline]] void Outbound::ring_bell() {
@@ -94,7 +112,7 @@ template <class Fill>
     fill(ring.body_at(at));
     std::atomic_ref(ring.header_at(at))
         .store(std::bit_cast<std::uint64_t>(header), std::memory_order_release);
-    base_.inbound.note_send();
+    base_.inbound.turn().note_record(&ring.header_at(next));
     if (next % cache_line == 0)
         prefetch<Intent::write>(&ring.header_at(next + cache_line), ring_prefetch);
     if (ring.unwatched.load(std::memory_order_relaxed) != 0) [[unlikely]]
@@ -113,7 +131,7 @@ bool Outbound::send(Label label, Bytes payload) {
 [[gnu::noinline]] bool Outbound::send_otherwise(Label label, Bytes payload) {
     if (!ring_has_room()) return false;
     if (payload.size() <= max_inline) {
-        const std::size_t head = std::min(payload.size(), cache_line - sizeof(RecordHeader));
+        const std::size_t head = std::min(payload.size(), first_line_bytes);
         copy_bytes(ring_.body_at(position_) + head, payload.data() + head, payload.size() - head);
         publish(label, inline_form, payload.size(),
                 [&](std::byte* body) { copy_short(body, payload.data(), head); });
@@ -121,7 +139,7 @@ bool Outbound::send(Label label, Bytes payload) {
     }
     const MutableBytes room = base_.pool.reserve(tenancy_, payload.size(), payload.size(), 0);
     if (room.empty()) return false;
-    fill(room.data(), payload);
+    fill(room.data(), {}, payload);
     publish_room(label, room);
     return true;
 }
@@ -142,23 +160,29 @@ MutableBytes Outbound::find_room(std::size_t wanted, std::size_t longest, std::s
 void Outbound::publish_room(Label label, Bytes used) {
     std::byte* const body = ring_.body_at(position_);
     if (used.data() == body) return publish(label, inline_form, used.size(), [](std::byte*) {});
+    const bool streamed = streams(used.size());
     const PoolSpan span = base_.pool.commit(tenancy_, used, after_record(position_, sizeof span));
     publish(label, pooled_form, sizeof span,
             [span](std::byte* to) { std::memcpy(to, &span, sizeof span); });
     distance_.tick();
-    if (!streams(used.size()) && used.size() < shortest_fragment)
+    Turn& turn = base_.inbound.turn();
+    turn.note_pooled(used.size());
+    if (streamed) return;
+    base_.pool.expect(used.size());
+    if (turn.records() > 1 && used.size() < shortest_fragment)
         base_.pool.prefetch_next(std::min(2 * used.size(), pool_prefetch));
 }
 
 std::optional<std::size_t> Outbound::send_part(Label label, Bytes prefix, Bytes payload,
                                                std::size_t message_bytes) {
-    const std::size_t fragment = fragment_length(message_bytes, distance_.is_far());
+    // Late in a burst the receiver has enough to do, and short fragments would only add overhead.
+    const std::size_t fragment = fragment_length(
+        std::max(message_bytes, 4 * base_.inbound.turn().pooled_bytes()), distance_.is_far());
     const MutableBytes room =
         find_room(prefix.size() + payload.size(), prefix.size() + fragment, prefix.size());
     if (room.data() == nullptr) return std::nullopt;
     const std::size_t taken = room.size() - prefix.size();
-    copy_bytes(room.data(), prefix.data(), prefix.size());
-    fill(room.data() + prefix.size(), payload.first(taken));
+    fill(room.data(), prefix, payload.first(taken));
     publish_room(label, room);
     return taken;
 }
@@ -171,7 +195,7 @@ MutableBytes Outbound::reserve(std::size_t /*least*/, std::size_t most) {
 }
 
 void Outbound::commit(Label label, std::size_t length) {
-    if (reserved_scratch_) fill(reserved_, base_.scratch.first(length));
+    if (reserved_scratch_) fill(reserved_, {}, base_.scratch.first(length));
     publish_room(label, {reserved_, length});
 }
 

@@ -40,7 +40,7 @@ private:
     bool ring_has_room() { return position_ < room_until_ || look_for_room(); }
     bool look_for_room();
     bool streams(std::size_t length) const;
-    void fill(std::byte* room, Bytes payload) const;
+    void fill(std::byte* room, Bytes prefix, Bytes payload) const;
     bool send_otherwise(Label label, Bytes payload);
     MutableBytes find_room(std::size_t wanted, std::size_t longest, std::size_t aligned);
     void publish_room(Label label, Bytes used);

@@ -36,6 +36,20 @@ bool Pool::admit(Tenancy& tenant, std::size_t bytes) {
     return true;
 }
 
+// The receiver's CPU reads on to the end of the page, so the next burst starts on a new one.
+void Pool::prepare_some() {
+    constexpr std::size_t page = 4 * KiB;
+    constexpr std::size_t step = 4 * cache_line;
+    if (expected_ != 0) {
+        next_ = round_up(next_, page);
+        prepared_ = 0;
+        to_prepare_ = std::min(std::exchange(expected_, 0), end_ - next_);
+    }
+    prefetch<Intent::write>(memory_.get() + next_ + prepared_, step);
+    prepared_ += step;
+    has_chores_ = prepared_ < to_prepare_;
+}
+
 void Pool::lease(Tenancy& tenant) {
     if (tenant.leases.empty()) tenants_.push_back(tenant);
     tenant.leases.push_back({open_, 0});

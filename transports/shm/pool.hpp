@@ -56,7 +56,19 @@ public:
         prefetch<Intent::write>(memory_.get() + next_, std::min(bytes, end_ - next_));
     }
 
+    // Asks `prepare` for that many more bytes.
+    void expect(std::size_t bytes) {
+        expected_ += bytes;
+        has_chores_ = true;
+    }
+    // A little work for an idle moment: takes back the lines for another burst like the last.
+    void prepare() {
+        if (has_chores_) [[unlikely]]
+            prepare_some();
+    }
+
 private:
+    void prepare_some();
     bool admit(Tenancy& tenant, std::size_t bytes);
     void lease(Tenancy& tenant);
     void reclaim();
@@ -65,6 +77,10 @@ private:
     std::size_t next_ = 0;
     std::size_t end_ = slab_bytes;
     std::uint64_t turn_ = 1;  // counts the slabs opened
+    bool has_chores_ = false;
+    std::size_t expected_ = 0;
+    std::size_t prepared_ = 0;  // from `next_` on
+    std::size_t to_prepare_ = 0;
     FileDescriptor file_;
     Mapping memory_;
     std::uint32_t open_ = 0;

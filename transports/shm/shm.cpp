@@ -38,7 +38,11 @@ public:
                                       call_at(address, host_.job().self, pool_.file(), door_));
     }
 
-    unsigned poll() override { return inbound_.poll(); }
+    unsigned poll() override {
+        const unsigned delivered = inbound_.poll();
+        if (delivered == 0) pool_.prepare();
+        return delivered;
+    }
 
 private:
     Host& host_;

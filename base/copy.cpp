@@ -72,6 +72,14 @@ void finish_streams() {}
 
 #endif
 
+// memcpy need not read the lines that it overwrites, and is slow only between unequal alignments.
+void copy_within(std::byte* to, const std::byte* from, std::size_t count) {
+    const auto apart =
+        reinterpret_cast<std::uintptr_t>(to) - reinterpret_cast<std::uintptr_t>(from);
+    if (apart % cache_line != 0 || count <= longest_short_copy) return copy_bytes(to, from, count);
+    std::memcpy(to, from, count);
+}
+
 void copy_streaming(std::byte* to, const std::byte* from, std::size_t count) {
     const std::size_t head = bytes_to_line(to);
     const std::size_t tail = (count - head) % cache_line;

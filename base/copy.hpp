@@ -21,6 +21,9 @@ void finish_streams();
 // Both of those, for any range longer than a line.
 void copy_streaming(std::byte* to, const std::byte* from, std::size_t count);
 
+// For memory that no other core holds; any count.
+void copy_within(std::byte* to, const std::byte* from, std::size_t count);
+
 // Copies from Width to 2 * Width bytes as two moves that may overlap.
 template <std::size_t Width>
 [[gnu::always_inline]] inline void copy_ends(std::byte* to, const std::byte* from,

@@ -45,6 +45,9 @@ struct Buffer {
             packer->unpack(offset, in);
         }
     }
+
+    // Copies as much as fits.
+    void fill_from(const Buffer& source) const;
 };
 
 }  // namespace godwit

@@ -20,6 +20,7 @@ struct Communicator {
     Origin origin;
     void* handle = nullptr;  // the Runtime's; null while only messages have named the context
     std::size_t remote_size = 0;
+    std::size_t requests = 0;  // the Runtime's too
     std::vector<Peer*> peers;  // by destination, as far as sends have needed it
 
     // No receive accepts both a user's tag and a collective's, so they need no common order.

@@ -75,13 +75,18 @@ void list_in_flight(const Engine& engine, const Peer& peer, Section& section) {
         add_send(send, peer.sender.lacks_credit() ? "queued, waiting for the receiver's credit"
                                                   : "queued, waiting for room in the transport");
     });
-    peer.sender.sources().for_each([&](const Source& source) {
-        if (source.send.holds > 1) return;  // listed as queued
-        add_send(source.send, source.copy ? "matched, being copied" : "waiting for the receiver");
-    });
+    if (const Sources* const sources = peer.sender.any_sources()) {
+        sources->for_each([&](const Source& source) {
+            if (source.send.holds > 1) return;  // listed as queued
+            add_send(source.send,
+                     source.copy ? "matched, being copied" : "waiting for the receiver");
+        });
+    }
     if (const Receive* const receive = peer.receiver.filling()) add_receive(*receive, "eager");
-    peer.receiver.fetches().for_each(
-        [&](const Fetch& fetch) { add_receive(fetch.receive, name_of(fetch.scheme)); });
+    if (const Fetches* const fetches = peer.receiver.any_fetches()) {
+        fetches->for_each(
+            [&](const Fetch& fetch) { add_receive(fetch.receive, name_of(fetch.scheme)); });
+    }
 }
 
 template <class Queue>
@@ -183,9 +188,11 @@ std::vector<Gauge> all_gauges(std::span<const TransportInfo> transports) {
         add_traffic_gauges(gauges, transport.name, "rendezvous", "sent",
                            [](const Peer& peer) { return peer.sender.announced_traffic(); });
         for (const Scheme scheme : {Scheme::copy, Scheme::get, Scheme::put, Scheme::split}) {
-            add_traffic_gauges(
-                gauges, transport.name, name_of(scheme), "received",
-                [=](const Peer& peer) { return peer.receiver.fetches().traffic(scheme); });
+            add_traffic_gauges(gauges, transport.name, name_of(scheme), "received",
+                               [=](const Peer& peer) {
+                                   const Fetches* const fetches = peer.receiver.any_fetches();
+                                   return fetches != nullptr ? fetches->traffic(scheme) : Traffic{};
+                               });
         }
         for (const CounterInfo& counter : transport.counters) {
             gauges.push_back(transport_counter(transport.name, counter));

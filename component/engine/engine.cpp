@@ -31,8 +31,8 @@ Engine::Engine(Runtime& runtime, const Job& job, Parameters parameters,
 Engine::~Engine() {
     commons_.communicators.for_each(drop_unexpected);
     for (auto& [id, other] : peers_) {
-        other.sender.sources().abandon();
-        other.receiver.fetches().abandon();
+        other.sender.abandon();
+        other.receiver.abandon();
     }
 }
 
@@ -100,13 +100,15 @@ unsigned Engine::advance_peers() {
 
 void Engine::start(Communicator& communicator, Rank destination, Send& send) {
     send.origin = communicator.origin;
+    Peer& target = peer_at(communicator, destination);
+    if (target.id == job_.self && target.hand_over(communicator, send)) return;
     // The credit or the room that it lacks may have arrived already.
-    if (!sender(communicator, destination).start(send)) progress();
+    if (!target.sender.start(send)) progress();
 }
 
 void Engine::start(Communicator& communicator, Rank destination, Cancel& cancel) {
     cancel.origin = communicator.origin;
-    sender(communicator, destination).start(cancel);
+    peer_at(communicator, destination).sender.start(cancel);
     advance_peers();
 }
 

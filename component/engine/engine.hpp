@@ -26,9 +26,9 @@ public:
     void remove_communicator(Communicator& communicator);
 
     // Connects on first use.
-    Sender& sender(Communicator& communicator, Rank destination) {
+    Peer& peer_at(Communicator& communicator, Rank destination) {
         Peer* const known = known_peer(communicator, destination);
-        return (known != nullptr ? *known : resolve(communicator, destination)).sender;
+        return known != nullptr ? *known : resolve(communicator, destination);
     }
     static Peer* known_peer(const Communicator& communicator, Rank destination) {
         const auto index = static_cast<std::uint32_t>(destination);

@@ -8,14 +8,15 @@
 namespace godwit {
 
 // Raise it with any change to a packet or an address, the transports' included.
-inline constexpr std::uint32_t wire_version = 1;
+inline constexpr std::uint32_t wire_version = 2;
 
 enum class Kind : std::uint8_t {
-    // These start a message, and the label's word is its tag.
-    brief,        // the whole payload; context and source are those of the last Envelope
-    eager,        // Envelope, then the start of the payload
-    synchronous,  // the same, and the sender waits for `finish`
-    announce,     // Envelope and Offer: the payload stays with the sender
+    // These start a message. The label has its tag as the word, and names a slot.
+    brief,              // the whole payload; context and source are those of the slot
+    synchronous_brief,  // the same, and the sender waits for `finish`
+    eager,              // Envelope, then the start of the payload
+    synchronous,        // the same, and the sender waits for `finish`
+    announce,           // Envelope and Offer: the payload stays with the sender
 
     more,  // continues the last eager payload
     data,  // continues the oldest `copy` request; the word is the message number's low half
@@ -39,9 +40,18 @@ enum class Kind : std::uint8_t {
 constexpr Label label_of(Kind kind, std::uint32_t word = 0) {
     return {word, static_cast<std::uint8_t>(kind)};
 }
-constexpr Label label_of(Kind kind, Tag tag) {
-    return label_of(kind, static_cast<std::uint32_t>(tag));
+
+// A receiver remembers this many of a sender's envelopes, each in the slot that it came with.
+inline constexpr unsigned slot_count = 4;
+inline constexpr unsigned kinds_per_slot = 256 / slot_count;
+
+constexpr Label label_of(Kind kind, Tag tag, unsigned slot = 0) {
+    return {static_cast<std::uint32_t>(tag),
+            static_cast<std::uint8_t>(static_cast<unsigned>(kind) + slot * kinds_per_slot)};
 }
+constexpr Kind kind_in(Label label) { return static_cast<Kind>(label.kind % kinds_per_slot); }
+constexpr Tag tag_in(Label label) { return static_cast<Tag>(label.word); }
+constexpr unsigned slot_in(Label label) { return label.kind / kinds_per_slot; }
 
 struct Envelope {
     ContextId context;

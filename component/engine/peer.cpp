@@ -3,18 +3,18 @@
 namespace godwit {
 
 bool Peer::deliver(Label label, Bytes payload) {
-    if (static_cast<Kind>(label.kind) != Kind::brief) return dispatch(label, payload);
-    return receiver.on_brief(static_cast<Tag>(label.word), payload);
+    if (kind_in(label) != Kind::brief) return dispatch(label, payload);
+    return receiver.on_brief(label, payload);
 }
 
 [[gnu::noinline]] bool Peer::dispatch(Label label, Bytes payload) {
-    const auto kind = static_cast<Kind>(label.kind);
     ++commons.events;
+    const Kind kind = kind_in(label);
     switch (kind) {
+        case Kind::synchronous_brief: return receiver.on_synchronous_brief(label, payload);
         case Kind::eager:
         case Kind::synchronous:
-        case Kind::announce:
-            return receiver.on_envelope(kind, static_cast<Tag>(label.word), payload);
+        case Kind::announce: return receiver.on_envelope(label, payload);
         case Kind::more: return receiver.on_more(payload);
         case Kind::data: return receiver.fetches().on_data(label.word, payload);
         case Kind::ask: receiver.on_ask(take<Credit>(payload)); break;
@@ -34,10 +34,25 @@ bool Peer::deliver(Label label, Bytes payload) {
     return true;
 }
 
+bool Peer::hand_over(Communicator& communicator, Send& send) {
+    const bool would_overtake = receiver.next_number() != sender.next_number();
+    if (would_overtake || commons.settings.scheme) return false;
+    const Status status{{send.origin.rank, send.tag}, send.buffer.size};
+    Receive* const receive = communicator.matcher(send.tag).posted.take(status.signature);
+    if (receive == nullptr) return false;
+    sender.count_as_sent(send);
+    receiver.count_as_received();
+    receive->status = status;
+    receive->buffer.fill_from(send.buffer);
+    receive->on_done(*receive);
+    send.on_done(send);
+    return true;
+}
+
 void Peer::advance() {
     route.channel->begin_batch();
     flush();
-    const bool fetches_idle = receiver.fetches().advance();
+    const bool fetches_idle = receiver.advance();
     flush();
     const bool sender_idle = sender.advance();
     const bool flushed = flush();

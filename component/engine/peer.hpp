@@ -16,6 +16,10 @@ public:
     // Does what delivery had to leave, and retries what was busy. The peer needs its route.
     void advance();
 
+    // For this process as its own peer. A send whose receive is posted needs one copy and no
+    // packet; any other gives false.
+    bool hand_over(Communicator& communicator, Send& send);
+
     Sender sender;
     Receiver receiver;
     const ProcessId id;

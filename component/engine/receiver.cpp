@@ -9,39 +9,21 @@ Credit stored_cost(const Message& message) {
 
 }  // namespace
 
-[[gnu::always_inline]] inline Matcher& Receiver::matcher(Tag tag) {
-    if (tag == any_tag || source_ <= any_source) fail_protocol("a wildcard in an envelope");
+[[gnu::always_inline]] inline Matcher& Receiver::matcher(Slot& slot, Tag tag) {
+    if (tag == any_tag || slot.source <= any_source) fail_protocol("a wildcard in an envelope");
     if (arrival_.offset != arrival_.size) fail_protocol("a message inside another");
-    if (!knows_communicator()) [[unlikely]] {
-        communicator_ = &communicators_[context_];
-        erasures_ = communicators_.erasures();
+    if (!is_current(slot)) [[unlikely]] {
+        slot.communicator = &communicators_[slot.context];
+        slot.erasures = communicators_.erasures();
     }
-    return communicator_->matcher(tag);
+    return slot.communicator->matcher(tag);
 }
 
-bool Receiver::on_any_brief(Tag tag, Bytes payload) {
-    return on_eager(Kind::eager, tag, payload.size(), payload);
-}
-
-bool Receiver::on_envelope(Kind kind, Tag tag, Bytes packet) {
-    const auto envelope = take<Envelope>(packet);
-    if (envelope.context != context_) erasures_ = stale;
-    context_ = envelope.context;
-    source_ = envelope.source;
-    if (kind == Kind::announce) {
-        on_announcement(tag, envelope.size, take<Offer>(packet));
-        return true;
-    }
-    if (envelope.size < packet.size() ||
-        envelope.size >= outlet_.commons.budget.terms().eager_below()) {
-        fail_protocol("an impossible eager size");
-    }
-    return on_eager(kind, tag, envelope.size, packet);
-}
-
-bool Receiver::on_eager(Kind kind, Tag tag, std::size_t size, Bytes start) {
-    Matcher& queues = matcher(tag);
-    const Status status{{source_, tag}, size};
+// Inlined, so that the copy for briefs loses what only longer messages need.
+[[gnu::always_inline]] inline bool Receiver::on_eager(Kind kind, Slot& slot, Tag tag,
+                                                      std::size_t size, Bytes start) {
+    Matcher& queues = matcher(slot, tag);
+    const Status status{{slot.source, tag}, size};
     const bool runs_low = !allowance_.spend(cost_of(size));
     if (!allowance_.covers(0)) fail_protocol("more eager data than it had credit for");
 
@@ -68,6 +50,37 @@ bool Receiver::on_eager(Kind kind, Tag tag, std::size_t size, Bytes start) {
     return expects_more;
 }
 
+bool Receiver::fill(Receive& receive, Bytes payload, bool expects_more) {
+    copy_long(receive.buffer.data, payload.data(), payload.size());
+    receive.on_done(receive);
+    return expects_more;
+}
+
+bool Receiver::on_any_brief(Label label, Bytes payload) {
+    return on_eager(Kind::eager, slots_[slot_in(label)], tag_in(label), payload.size(), payload);
+}
+
+bool Receiver::on_synchronous_brief(Label label, Bytes payload) {
+    return on_eager(Kind::synchronous, slots_[slot_in(label)], tag_in(label), payload.size(),
+                    payload);
+}
+
+bool Receiver::on_envelope(Label label, Bytes packet) {
+    const auto envelope = take<Envelope>(packet);
+    Slot& slot = slots_[slot_in(label)];
+    if (envelope.context != slot.context) slot = {.context = envelope.context};
+    slot.source = envelope.source;
+    if (kind_in(label) == Kind::announce) {
+        on_announcement(slot, tag_in(label), envelope.size, take<Offer>(packet));
+        return true;
+    }
+    if (envelope.size < packet.size() ||
+        envelope.size >= outlet_.commons.budget.terms().eager_below()) {
+        fail_protocol("an impossible eager size");
+    }
+    return on_eager(kind_in(label), slot, tag_in(label), envelope.size, packet);
+}
+
 bool Receiver::on_more(Bytes payload) {
     if (payload.size() > arrival_.size - arrival_.offset) fail_protocol("too long a payload");
     if (arrival_.receive != nullptr) {
@@ -82,12 +95,12 @@ bool Receiver::on_more(Bytes payload) {
     return receive == nullptr;
 }
 
-void Receiver::on_announcement(Tag tag, std::size_t size, const Offer& offer) {
-    Matcher& queues = matcher(tag);
-    const Status status{{source_, tag}, size};
+void Receiver::on_announcement(Slot& slot, Tag tag, std::size_t size, const Offer& offer) {
+    Matcher& queues = matcher(slot, tag);
+    const Status status{{slot.source, tag}, size};
     if (Receive* const receive = queues.posted.take(status.signature)) {
         receive->status = status;
-        fetches_.add(*receive, next_number_, offer);
+        fetches().add(*receive, next_number_, offer);
     } else {
         std::memcpy(store(Kind::announce, queues, status).payload(), &offer, sizeof offer);
     }
@@ -120,7 +133,7 @@ void Receiver::claim(Message& message, Receive& receive) {
     receive.status = message.status;
     if (message.kind == Kind::announce) {
         Bytes offer = message.short_payload;
-        fetches_.add(receive, message.number, take<Offer>(offer));
+        fetches().add(receive, message.number, take<Offer>(offer));
         return recycle(message);
     }
     if (message.kind == Kind::synchronous) outlet_.queue(Kind::finish, message.number);

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "base/lazy.hpp"
 #include "component/engine/rendezvous/fetches.hpp"
 
 namespace godwit {
@@ -13,34 +14,34 @@ public:
     Receiver(Outlet& outlet, bool same_job)
         : communicators_(outlet.commons.communicators),
           allowance_(outlet.commons.budget, same_job),
-          outlet_(outlet),
-          fetches_(outlet) {}
+          outlet_(outlet) {}
 
     // The commonest case calls nothing but the receive's on_done.
-    [[gnu::always_inline]] bool on_brief(Tag tag, Bytes payload) {
+    [[gnu::always_inline]] bool on_brief(Label label, Bytes payload) {
+        const Slot& slot = slots_[slot_in(label)];
         const Credit cost = cost_of(payload.size());
-        if (!knows_communicator() || allowance_.would_run_low(cost)) [[unlikely]] {
-            return on_any_brief(tag, payload);
+        if (!is_current(slot) || allowance_.would_run_low(cost)) [[unlikely]] {
+            return on_any_brief(label, payload);
         }
-        PostedQueue& posted = communicator_->matcher(tag).posted;
-        const Signature signature{source_, tag};
+        PostedQueue& posted = slot.communicator->matcher(tag_in(label)).posted;
+        const Signature signature{slot.source, tag_in(label)};
         Receive* const receive = posted.next_in_line(signature);
         if (receive == nullptr || !receive->buffer.contiguous() ||
-            payload.size() > std::min(receive->buffer.size, longest_short_copy)) [[unlikely]] {
-            return on_any_brief(tag, payload);
+            payload.size() > receive->buffer.size) [[unlikely]] {
+            return on_any_brief(label, payload);
         }
-        std::byte* const target = receive->buffer.data;
-        const auto on_done = receive->on_done;
         const bool expects_more = !receive->attended && receive->next != nullptr;
         allowance_.spend(cost);
         ++next_number_;
         posted.take_next_in_line(*receive);
         receive->status = {signature, payload.size()};
-        copy_short(target, payload.data(), payload.size());
-        on_done(*receive);
+        if (payload.size() > longest_short_copy) return fill(*receive, payload, expects_more);
+        copy_short(receive->buffer.data, payload.data(), payload.size());
+        receive->on_done(*receive);
         return expects_more;
     }
-    bool on_envelope(Kind kind, Tag tag, Bytes packet);
+    bool on_synchronous_brief(Label label, Bytes payload);
+    bool on_envelope(Label label, Bytes packet);
     bool on_more(Bytes payload);
     void on_ask(Credit need);
     void on_cancel(const CancelRequest& request);
@@ -50,9 +51,15 @@ public:
     void drop(Message& message);
 
     MessageNumber next_number() const { return next_number_; }
+    void count_as_received() { ++next_number_; }
+
     Outlet& outlet() { return outlet_; }
-    Fetches& fetches() { return fetches_; }
-    const Fetches& fetches() const { return fetches_; }
+    Fetches& fetches() { return fetches_.get(outlet_); }
+    // Null before the first rendezvous.
+    const Fetches* any_fetches() const { return fetches_.if_made(); }
+    // True if only a packet from the peer can bring more work.
+    bool advance() { return any_fetches() == nullptr || fetches().advance(); }
+    void abandon() { fetches_.reset(); }
     // The receive that an eager message is still arriving into.
     const Receive* filling() const { return arrival_.receive; }
 
@@ -65,33 +72,40 @@ private:
         std::size_t size = 0;
     };
 
+    // What an envelope named. The communicator is valid if `erasures` is current.
+    struct Slot {
+        static constexpr std::uint64_t stale = ~std::uint64_t{0};
+
+        std::uint64_t erasures = stale;
+        Communicator* communicator = nullptr;
+        Rank source = any_source;
+        ContextId context;
+    };
+
     // Reading on could only turn later messages into unexpected ones, or keep a caller waiting.
     static bool wants_more(const Receive& matched, const PostedQueue& posted) {
         return !matched.attended && !posted.empty();
     }
 
-    bool knows_communicator() const { return erasures_ == communicators_.erasures(); }
-    bool on_any_brief(Tag tag, Bytes payload);
-    bool on_eager(Kind kind, Tag tag, std::size_t size, Bytes start);
-    void on_announcement(Tag tag, std::size_t size, const Offer& offer);
-    Matcher& matcher(Tag tag);
+    static bool fill(Receive& receive, Bytes payload, bool expects_more);
+
+    bool is_current(const Slot& slot) const { return slot.erasures == communicators_.erasures(); }
+    bool on_any_brief(Label label, Bytes payload);
+    bool on_eager(Kind kind, Slot& slot, Tag tag, std::size_t size, Bytes start);
+    void on_announcement(Slot& slot, Tag tag, std::size_t size, const Offer& offer);
+    Matcher& matcher(Slot& slot, Tag tag);
     Message& store(Kind kind, Matcher& matcher, const Status& status);
     void grant(Credit credit);
     void recycle(Message& message);
 
-    // What the last envelope named. The communicator is valid if `erasures_` is current.
-    static constexpr std::uint64_t stale = ~std::uint64_t{0};
-    std::uint64_t erasures_ = stale;
     CommunicatorTable& communicators_;
-    Communicator* communicator_ = nullptr;
-    Rank source_ = any_source;
     MessageNumber next_number_ = 0;
     Allowance allowance_;
+    std::array<Slot, slot_count> slots_;
     Outlet& outlet_;
 
-    ContextId context_;
     Arrival arrival_;
-    Fetches fetches_;
+    Lazy<Fetches> fetches_;
     // Messages that went with their communicator. A cancel may be on its way, and must succeed.
     std::set<MessageNumber> dropped_;
 };

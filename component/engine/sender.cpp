@@ -19,10 +19,24 @@ void Sender::allow_briefs() {
     brief_below_ = std::min(outlet_.route.eager_below, channel_->capabilities().max_packet + 1);
 }
 
+bool Sender::start_synchronous_brief(Send& send) {
+    const Buffer& buffer = send.buffer;
+    if (!buffer.contiguous() ||
+        !send_brief(send.origin, send.tag, {buffer.data, buffer.size}, Kind::synchronous_brief)) {
+        return false;
+    }
+    send.opened = true;
+    send.holds = 0;
+    sources().add(send);
+    return true;
+}
+
 bool Sender::start(Send& send) {
+    send.number = next_number_;
+    if (send.synchronous && start_synchronous_brief(send)) return true;
+    ++next_number_;
     send.opened = false;
     send.holds = 1;
-    send.number = next_number_++;
     send.pushed = 0;
     if (queue_.empty() && push(send)) {
         send.release();
@@ -46,9 +60,7 @@ bool Sender::push(Send& send) {
             return false;
         }
         asked_ = false;
-        if (!(affordable ? open_eagerly(send) : announce(send))) return false;
-        send.opened = true;
-        last_serial_ = send.origin.serial;
+        if (!open(send, affordable)) return false;
     }
     while (send.pushed < size) {
         if (!outlet_.push(label_of(Kind::more), {}, send.buffer, send.pushed, size)) return false;
@@ -56,21 +68,34 @@ bool Sender::push(Send& send) {
     return true;
 }
 
-bool Sender::open_eagerly(Send& send) {
+// Sends the envelope, which takes the oldest slot unless its communicator has one.
+bool Sender::open(Send& send, bool eagerly) {
+    const unsigned known = slot_of(send.origin);
+    const unsigned slot = known != slot_count ? known : oldest_slot_;
+    if (!(eagerly ? open_eagerly(send, slot) : announce(send, slot))) return false;
+    if (known == slot_count) oldest_slot_ = (slot + 1) % slot_count;
+    serials_[slot] = send.origin.serial;
+    send.opened = true;
+    return true;
+}
+
+bool Sender::open_eagerly(Send& send, unsigned slot) {
     const std::size_t size = send.buffer.size;
-    const Label label = label_of(send.synchronous ? Kind::synchronous : Kind::eager, send.tag);
+    const Label label =
+        label_of(send.synchronous ? Kind::synchronous : Kind::eager, send.tag, slot);
     if (!outlet_.push(label, bytes_of(envelope_of(send)), send.buffer, send.pushed, size)) {
         return false;
     }
-    if (send.synchronous) sources_.add(send);
+    if (send.synchronous) sources().add(send);
     credit_ -= cost_of(size);
     eager_bytes_ += size;
     return true;
 }
 
-bool Sender::announce(Send& send) {
-    const Announcement announcement{envelope_of(send), sources_.offer(send)};
-    if (!channel_->send(label_of(Kind::announce, send.tag), bytes_of(announcement))) return false;
+bool Sender::announce(Send& send, unsigned slot) {
+    const Announcement announcement{envelope_of(send), sources().offer(send)};
+    if (!channel_->send(label_of(Kind::announce, send.tag, slot), bytes_of(announcement)))
+        return false;
     send.pushed = send.buffer.size;
     announced_.count(send.buffer.size);
     ++outlet_.commons.events;
@@ -119,7 +144,7 @@ bool Sender::advance() {
         if (queue_.empty()) allow_briefs();
     }
     push_cancels();
-    const bool sources_idle = sources_.advance();
+    const bool sources_idle = any_sources() == nullptr || sources().advance();
     return sources_idle && (queue_.empty() || asked_);
 }
 

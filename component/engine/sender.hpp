@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/lazy.hpp"
 #include "component/engine/rendezvous/sources.hpp"
 
 namespace godwit {
@@ -7,16 +8,18 @@ namespace godwit {
 // Sends messages to one peer, in order and within its credit.
 class Sender {
 public:
-    explicit Sender(Outlet& outlet) : outlet_(outlet), sources_(outlet) {}
+    explicit Sender(Outlet& outlet) : outlet_(outlet) {}
 
     // Call once the outlet has its route.
     void open();
 
-    // Sends a whole standard-mode message at once, or does nothing.
-    [[gnu::always_inline]] bool send_brief(const Origin& origin, Tag tag, Bytes payload) {
+    // Sends a whole message at once and without an envelope, or does nothing.
+    [[gnu::always_inline]] bool send_brief(const Origin& origin, Tag tag, Bytes payload,
+                                           Kind kind = Kind::brief) {
         const Credit cost = cost_of(payload.size());
-        if (payload.size() >= brief_below_ || origin.serial != last_serial_ || credit_ < cost ||
-            !channel_->send(label_of(Kind::brief, tag), payload)) {
+        const unsigned slot = slot_of(origin);
+        if (payload.size() >= brief_below_ || slot == slot_count || credit_ < cost ||
+            !channel_->send(label_of(kind, tag, slot), payload)) {
             return false;
         }
         credit_ -= cost;
@@ -30,12 +33,18 @@ public:
     void start(Cancel& cancel);
     // Of the next message.
     MessageNumber next_number() const { return next_number_; }
+    void count_as_sent(Send& send) {
+        send.number = next_number_++;
+        eager_bytes_ += send.buffer.size;
+    }
 
     void on_grant(Credit credit);
     void on_refuse();
     void on_cancelled(bool succeeded);
-    Sources& sources() { return sources_; }
-    const Sources& sources() const { return sources_; }
+    Sources& sources() { return sources_.get(outlet_); }
+    // Null before the first message that waits for its receiver.
+    const Sources* any_sources() const { return sources_.if_made(); }
+    void abandon() { sources_.reset(); }
 
     // True if only a packet from the peer can bring more work.
     bool advance();
@@ -46,18 +55,30 @@ public:
     Traffic announced_traffic() const { return announced_; }
 
 private:
+    // Gives slot_count if the peer does not remember the communicator.
+    [[gnu::always_inline]] unsigned slot_of(const Origin& origin) const {
+        if (serials_[0] == origin.serial) [[likely]]
+            return 0;
+        unsigned slot = 1;
+        while (slot < slot_count && serials_[slot] != origin.serial) ++slot;
+        return slot;
+    }
+
+    bool start_synchronous_brief(Send& send);
     bool push(Send& send);
-    bool open_eagerly(Send& send);
-    bool announce(Send& send);
+    bool open(Send& send, bool eagerly);
+    bool open_eagerly(Send& send, unsigned slot);
+    bool announce(Send& send, unsigned slot);
     void push_cancels();
     void allow_briefs();
 
     Channel* channel_ = nullptr;
-    std::size_t brief_below_ = 0;    // 0 while messages are queued
-    std::uint64_t last_serial_ = 0;  // of the communicator that the peer remembers
+    std::size_t brief_below_ = 0;  // 0 while messages are queued
     Credit credit_ = 0;
     MessageNumber next_number_ = 0;
     std::uint64_t eager_bytes_ = 0;
+    std::array<std::uint64_t, slot_count> serials_{};  // of the communicators in the peer's slots
+    unsigned oldest_slot_ = 0;
 
     Outlet& outlet_;
     IntrusiveList<Send> queue_;
@@ -66,7 +87,7 @@ private:
     IntrusiveList<Cancel> unsent_cancels_;
     IntrusiveList<Cancel> unanswered_cancels_;
     Traffic announced_;
-    Sources sources_;
+    Lazy<Sources> sources_;
 };
 
 }  // namespace godwit

@@ -3,23 +3,6 @@
 namespace godwit {
 namespace {
 
-// A stream of const bytes is unpacked, and any other is packed. Width 0 means any width.
-template <std::size_t Width, class Byte>
-[[gnu::always_inline]] inline void move_block(std::byte* user, Byte* stream, std::size_t bytes) {
-    const auto copy = [bytes](std::byte* to, const std::byte* from) {
-        if constexpr (Width == 0) {
-            copy_bytes(to, from, bytes);
-        } else {
-            std::memcpy(to, from, Width);
-        }
-    };
-    if constexpr (std::is_const_v<Byte>) {
-        copy(user, stream);
-    } else {
-        copy(stream, user);
-    }
-}
-
 template <class Byte>
 struct Row {
     std::byte* user;
@@ -115,6 +98,9 @@ void StridedPacker::transfer(std::size_t offset, std::span<Byte> stream) const {
         }
     }
 }
+
+template void StridedPacker::transfer(std::size_t, Bytes) const;
+template void StridedPacker::transfer(std::size_t, MutableBytes) const;
 
 void StridedPacker::pack(std::size_t offset, MutableBytes out) { transfer(offset, out); }
 

@@ -8,6 +8,7 @@
 #include "component/ompi/progress.hpp"
 #include "component/ompi/release.hpp"
 #include "component/ompi/variables.hpp"
+#include "component/ompi/waits.hpp"
 
 namespace godwit::ompi {
 

@@ -2,15 +2,11 @@
 
 namespace godwit::ompi {
 
-ConvertorPacker::ConvertorPacker(const TypedBuffer& buffer) : buffer_(buffer) {
-    if (!ompi_datatype_is_predefined(buffer_.type)) retain(buffer_.type);
+ConvertorPacker::ConvertorPacker(const TypedBuffer& buffer) : buffer_(buffer), type_(buffer.type) {
     OBJ_CONSTRUCT(&convertor_, opal_convertor_t);
 }
 
-ConvertorPacker::~ConvertorPacker() {
-    OBJ_DESTRUCT(&convertor_);
-    if (!ompi_datatype_is_predefined(buffer_.type)) release(buffer_.type);
-}
+ConvertorPacker::~ConvertorPacker() { OBJ_DESTRUCT(&convertor_); }
 
 void ConvertorPacker::restart() {
     opal_convertor_cleanup(&convertor_);

@@ -7,7 +7,7 @@
 
 namespace godwit::ompi {
 
-// Any datatype, through Open MPI's convertor.
+// Device memory, through Open MPI's convertor.
 class ConvertorPacker final : public Packer, Pinned {
 public:
     explicit ConvertorPacker(const TypedBuffer& buffer);
@@ -22,6 +22,7 @@ private:
     Bytes take_carried(std::size_t most);
 
     TypedBuffer buffer_;
+    HeldType type_;
     opal_convertor_t convertor_{};
     bool prepared_ = false;
     std::size_t position_ = 0;

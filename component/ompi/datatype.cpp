@@ -2,6 +2,7 @@
 
 #include "component/engine/strided.hpp"
 #include "component/ompi/convertor_packer.hpp"
+#include "component/ompi/irregular_packer.hpp"
 
 namespace godwit::ompi {
 namespace {
@@ -9,7 +10,7 @@ namespace {
 // Recognises a description made of nested loops around one run of equal blocks.
 std::unique_ptr<Packer> make_strided(const TypedBuffer& buffer) {
     const opal_datatype_t& type = buffer.type->super;
-    const std::span entries(type.opt_desc.desc, type.opt_desc.used);
+    const std::span entries = buffer.description();
     const std::size_t depth = entries.size() / 2;
     if (entries.size() % 2 == 0) return nullptr;
     const ddt_elem_desc_t& run = entries[depth].elem;
@@ -39,7 +40,7 @@ std::unique_ptr<Packer> make_packer(const TypedBuffer& buffer) {
         buffer.count == 1 ? OPAL_DATATYPE_FLAG_CONTIGUOUS : OPAL_DATATYPE_FLAG_NO_GAPS;
     if ((buffer.type->super.flags & one_block) != 0) return nullptr;
     if (auto strided = make_strided(buffer)) return strided;
-    return std::make_unique<ConvertorPacker>(buffer);
+    return std::make_unique<IrregularPacker>(buffer);
 }
 
 }  // namespace godwit::ompi

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "base/handles.hpp"
 #include "component/engine/buffer.hpp"
 #include "component/ompi/accelerator.hpp"
 
@@ -24,6 +25,28 @@ struct TypedBuffer {
     Buffer plain_buffer() const { return {at(type->super.true_lb), size()}; }
     std::int32_t convertor_flags() const { return device_flag(at(type->super.true_lb)); }
     Bytes plain_bytes() const { return {at(type->super.true_lb), size()}; }
+
+    std::span<const dt_elem_desc_t> description() const {
+        const opal_datatype_t& opal = type->super;
+        const dt_type_desc_t& best = opal.opt_desc.used != 0 ? opal.opt_desc : opal.desc;
+        return {best.desc, best.used};
+    }
+};
+
+// Keeps a datatype alive beyond MPI_Type_free.
+class HeldType : Pinned {
+public:
+    explicit HeldType(ompi_datatype_t* type) : type_(type) {
+        if (!ompi_datatype_is_predefined(type_)) retain(type_);
+    }
+    ~HeldType() {
+        if (!ompi_datatype_is_predefined(type_)) release(type_);
+    }
+
+    const ompi_datatype_t* operator->() const { return type_; }
+
+private:
+    ompi_datatype_t* type_;
 };
 
 // Null if the bytes are contiguous after all. The packer outlasts MPI_Type_free.

@@ -76,28 +76,47 @@ inline Signature pattern_of(int source, int tag) {
     signal_completion(request);
 }
 
+// Whether the request is fit to be a spare as it is.
+[[gnu::always_inline]] inline bool is_clean(const Request& request) {
+    return !request.needs_reset && request.req_status.MPI_ERROR == MPI_SUCCESS &&
+           request.req_f_to_c_index == MPI_UNDEFINED;
+}
+
+// MPI_Finalize deletes communicators that still have requests.
+[[gnu::always_inline]] inline bool is_last_on_communicator(const Request& request) {
+    ompi_communicator_t* const handle = request.req_mpi_object.comm;
+    return handle->c_pml_comm != nullptr && communicator_of(handle).requests == 1;
+}
+
+// Takes back a clean request from its last owner. If it is its communicator's last, the caller
+// releases that after dropping the lock.
+[[gnu::always_inline]] inline void recycle(Request& request) {
+    ompi_communicator_t* const handle = request.req_mpi_object.comm;
+    if (handle->c_pml_comm != nullptr) --communicator_of(handle).requests;
+    if (request.sends) {
+        pml().sends.give(static_cast<SendRequest&>(request));
+    } else {
+        pml().receives.give(static_cast<ReceiveRequest&>(request));
+    }
+}
+
 // Lets go of a request. The lock must be free.
 [[gnu::always_inline]] inline void disown(Request& request) {
-    Pml& state = pml();
-    std::unique_lock lock(state.lock);
+    std::unique_lock lock(pml().lock);
     if (request.owners != 1) [[unlikely]] {
         --request.owners;
         return;
     }
-    if (request.needs_reset || request.req_status.MPI_ERROR != MPI_SUCCESS ||
-        request.req_f_to_c_index != MPI_UNDEFINED) [[unlikely]] {
+    if (!is_clean(request)) [[unlikely]] {
         lock.unlock();
         reset(request);
         lock.lock();
     }
-    ompi_communicator_t* const communicator = request.req_mpi_object.comm;
-    if (request.sends) {
-        state.sends.give(static_cast<SendRequest&>(request));
-    } else {
-        state.receives.give(static_cast<ReceiveRequest&>(request));
-    }
+    ompi_communicator_t* const unused =
+        is_last_on_communicator(request) ? request.req_mpi_object.comm : nullptr;
+    recycle(request);
     lock.unlock();
-    release(communicator);
+    if (unused != nullptr) release(unused);
 }
 
 // Each file fills in its own part of the module.

@@ -15,8 +15,7 @@ public:
 
     int once(int* found) noexcept {
         return guarded([&] {
-            if (!look()) opal_progress();
-            *found = look() ? 1 : 0;
+            *found = look() || poll_for([this] { return look(); }) ? 1 : 0;
             if (*found == 0 && handle_ != nullptr) *handle_ = &ompi_message_null.message;
             return OMPI_SUCCESS;
         });
@@ -24,6 +23,7 @@ public:
 
     int until_found() noexcept {
         return guarded([this] {
+            const HeldCommunicator held(communicator_);
             wait_until([this] { return look(); });
             return OMPI_SUCCESS;
         });

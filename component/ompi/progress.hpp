@@ -23,6 +23,12 @@ namespace godwit::ompi {
 // What opal_progress calls.
 int progress() noexcept;
 
+[[gnu::always_inline]] inline unsigned count_poll() {
+    const unsigned polls = pml().polls.load(std::memory_order_relaxed) + 1;
+    pml().polls.store(polls, std::memory_order_relaxed);
+    return polls;
+}
+
 // Polls the engine directly, which is quicker than going through opal_progress. Nonblocking
 // collectives, windows and the launcher's events still need that now and then.
 template <class Done>
@@ -38,12 +44,38 @@ template <class Done>
         } else if (state.idler.note_idle()) [[unlikely]] {
             state.idler.rest();
         }
-        const unsigned polls = state.polls.load(std::memory_order_relaxed) + 1;
-        state.polls.store(polls, std::memory_order_relaxed);
-        if (polls % polls_per_opal_progress == 0) [[unlikely]]
+        if (count_poll() % polls_per_opal_progress == 0) [[unlikely]]
             opal_progress();
     }
 }
+
+// One poll for a call that must not wait; gives `done` after it. Such calls may be far apart, so
+// opal_progress runs more often than above, and whenever an event was for someone else.
+template <class Done>
+[[gnu::always_inline]] inline bool poll_for(Done done) {
+    constexpr unsigned polls_per_opal_progress = 16;
+    const bool others_are_due =
+        count_poll() % polls_per_opal_progress == 0 || opal_progress_yield_when_idle;
+    if (others_are_due || (progress() != 0 && !done())) opal_progress();
+    return done();
+}
+
+// Keeps a blocking call's communicator alive, since another thread may free it meanwhile.
+class HeldCommunicator : Pinned {
+public:
+    explicit HeldCommunicator(ompi_communicator_t* handle)
+        : handle_(opal_using_threads() && !OMPI_COMM_IS_INTRINSIC(handle) ? handle : nullptr) {
+        if (handle_ != nullptr) [[unlikely]]
+            retain(handle_);
+    }
+    ~HeldCommunicator() {
+        if (handle_ != nullptr) [[unlikely]]
+            release(handle_);
+    }
+
+private:
+    ompi_communicator_t* handle_;
+};
 
 // An operation on the stack of a blocking call.
 template <class Operation>
@@ -63,9 +95,5 @@ public:
 private:
     std::atomic<bool> done_{false};
 };
-
-// Makes MPI_Wait and MPI_Waitall use wait_until for Godwit's requests, and undoes that.
-void take_over_waits();
-void give_back_waits();
 
 }  // namespace godwit::ompi

@@ -25,7 +25,7 @@ int cancel_receive(ompi_request_t* handle, int /*complete*/) noexcept {
     request.buffer.data = buffer.data;
     request.buffer.size = buffer.size;
     request.buffer.packer = buffer.packer;
-    request.bind(handle);
+    request.bind(handle, communicator);
 }
 
 ReceiveRequest& new_receive(const TypedBuffer& typed, Signature pattern,
@@ -89,6 +89,7 @@ template <class Start>
 [[gnu::always_inline]] inline int receive_now(const TypedBuffer& typed,
                                               ompi_communicator_t* communicator,
                                               ompi_status_public_t* status, Start start) {
+    const HeldCommunicator held(communicator);
     std::unique_ptr<Packer> packer;
     Awaited<Receive> operation;
     operation.communicator = &communicator_of(communicator);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/recycler.hpp"
-#include "component/engine/operations.hpp"
+#include "component/engine/communicator.hpp"
 #include "component/ompi/datatype.hpp"
 
 namespace godwit::ompi {
@@ -21,9 +21,10 @@ struct Request : ompi_request_t, Recyclable, Link<Deferred> {
     std::unique_ptr<Packer> packer;
     void* attached_copy = nullptr;  // its part of the buffer from MPI_Buffer_attach
 
-    [[gnu::always_inline]] void bind(ompi_communicator_t* communicator) {
-        req_mpi_object.comm = communicator;
-        retain(communicator);
+    // A communicator's requests share one reference to it, which spares them Open MPI's atomics.
+    [[gnu::always_inline]] void bind(ompi_communicator_t* handle, Communicator& communicator) {
+        req_mpi_object.comm = handle;
+        if (communicator.requests++ == 0) retain(handle);
     }
 
     Buffer adopt(const TypedBuffer& typed) {

@@ -46,7 +46,7 @@ int cancel_send(ompi_request_t* handle, int /*complete*/) noexcept {
     request.tag = tag;
     // osc/pt2pt reads the tag of its sends.
     request.req_status.MPI_TAG = static_cast<int>(tag);
-    request.bind(communicator);
+    request.bind(communicator, communicator_of(communicator));
     return request;
 }
 
@@ -159,6 +159,7 @@ int isend(const void* address, std::size_t count, ompi_datatype_t* type, int des
 
 [[gnu::noinline]] int send_any(const TypedBuffer& typed, Rank destination, Tag tag, Mode mode,
                                ompi_communicator_t* communicator) {
+    const HeldCommunicator held(communicator);
     std::unique_ptr<Packer> packer;
     Awaited<Send> operation;
     operation.buffer = to_buffer(typed, packer);

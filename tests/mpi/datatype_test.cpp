@@ -1,5 +1,6 @@
 // MPI_Pack and MPI_Unpack, which involve no PML, say what each transfer must give.
 #include <cstring>
+#include <random>
 
 #include "tests/mpi/checks.hpp"
 
@@ -138,6 +139,49 @@ TEST(Datatypes, EveryPairOfConstructors) {
                 note(count, " of ", sent.name, " into ", received.name);
                 transfer(sent.type.get(), received.type.get(), count);
             }
+        }
+    }
+}
+
+// Members follow each other with gaps, forwards or backwards, so that no two overlap.
+Datatype random_type(std::mt19937& random, int depth) {
+    const auto below = [&](int limit) { return static_cast<int>(random() % limit); };
+    const std::array<MPI_Datatype, 4> leaves{MPI_CHAR, MPI_SHORT, MPI_FLOAT, MPI_DOUBLE};
+    if (depth == 0) return Datatype::make(MPI_Type_contiguous, 1 + below(5), leaves.at(below(4)));
+    if (below(2) == 0) {
+        const int length = 1 + below(2);
+        return Datatype::make(MPI_Type_vector, 1 + below(depth == 1 ? 24 : 4), length,
+                              length + below(3), random_type(random, depth - 1).get());
+    }
+    std::vector<Datatype> members;
+    std::vector<MPI_Datatype> handles;
+    std::vector<int> lengths;
+    std::vector<MPI_Aint> places;
+    const bool backwards = below(2) == 0;
+    MPI_Aint used = 0;
+    for (int count = 2 + below(3); count > 0; --count) {
+        handles.push_back(members.emplace_back(random_type(random, below(depth))).get());
+        lengths.push_back(1 + below(3));
+        MPI_Aint lower = 0;
+        MPI_Aint extent = 0;
+        MPI_Type_get_extent(handles.back(), &lower, &extent);
+        const MPI_Aint span = lengths.back() * extent;
+        places.push_back((backwards ? -used - span : used) - lower);
+        used += span + below(9);
+    }
+    return Datatype::make(MPI_Type_create_struct, static_cast<int>(handles.size()), lengths.data(),
+                          places.data(), handles.data());
+}
+
+TEST(Datatypes, RandomNestedTypes) {
+    for (int seed = 0; seed < scaled(12, 150); ++seed) {
+        std::mt19937 random(seed);
+        const Datatype type = random_type(random, 1 + seed % 4);
+        int size = 0;
+        MPI_Type_size(type.get(), &size);
+        for (const int count : {1, 1 + (seed % 8 == 0 ? 700'000 : 20'000) / size}) {
+            note(count, " of the type with seed ", seed);
+            transfer(type.get(), type.get(), count);
         }
     }
 }

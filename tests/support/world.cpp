@@ -117,7 +117,7 @@ TestSend& Process::send(int destination, int tag, std::size_t size, How how) {
     };
 
     Communicator& on = communicator(how.context);
-    Sender& sender = engine().sender(on, Rank{destination});
+    Sender& sender = engine().peer_at(on, Rank{destination}).sender;
     send.origin = on.origin;
     send.number = sender.next_number();
     if (!how.scattered && !how.synchronous &&

@@ -16,14 +16,6 @@ Capabilities self_capabilities() {
             .megabytes_per_second = 20'000};
 }
 
-// memcpy need not read the lines that it overwrites, and is slow only between unequal alignments.
-void copy_within(std::byte* to, const std::byte* from, std::size_t count) {
-    const auto apart =
-        reinterpret_cast<std::uintptr_t>(to) - reinterpret_cast<std::uintptr_t>(from);
-    if (apart % cache_line != 0) return copy_bytes(to, from, count);
-    std::memcpy(to, from, count);
-}
-
 // Packets wait in one buffer, which starts again from its front whenever it has been read out.
 class SelfTransport final : public Transport, Channel {
 public:

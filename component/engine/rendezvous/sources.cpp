@@ -107,9 +107,4 @@ bool Sources::advance() {
     return services_.empty() && streams_.empty();
 }
 
-void Sources::abandon() {
-    services_.clear();
-    sources_.clear();
-}
-
 }  // namespace godwit

@@ -23,7 +23,6 @@ public:
 
     // True if only a packet from the peer can bring more work.
     bool advance();
-    void abandon();
 
     template <class Visit>
     void for_each(Visit visit) const {

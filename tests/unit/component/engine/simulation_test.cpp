@@ -133,7 +133,9 @@ void exchange_eagerly(World& world, int rank, int rounds) {
         open = 2;
         if (expected) receiver.engine().start(receive);
         Communicator& on = sender.communicator();
-        if (sender.engine().sender(on, Rank{rank}).send_brief(on.origin, {}, {out.data(), size})) {
+        if (sender.engine()
+                .peer_at(on, Rank{rank})
+                .sender.send_brief(on.origin, {}, {out.data(), size})) {
             --open;
         } else {
             sender.engine().start(on, Rank{rank}, send);

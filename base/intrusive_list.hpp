@@ -38,8 +38,9 @@ public:
         return item;
     }
 
-    // Both give null past the last item.
+    // These give null past either end.
     T* first() const { return item_at(end_.next); }
+    T* before(T& item) const { return item_at(link(item).previous); }
     T* after(T& item) const { return item_at(link(item).next); }
 
     // `visit` may erase the item that it is given.

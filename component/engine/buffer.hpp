@@ -36,7 +36,7 @@ struct Buffer {
     }
 
     // Drops whatever lies beyond the buffer's end.
-    void write(std::size_t offset, Bytes in) const {
+    [[gnu::always_inline]] void write(std::size_t offset, Bytes in) const {
         if (offset >= size) return;
         in = in.first(std::min(in.size(), size - offset));
         if (contiguous()) {

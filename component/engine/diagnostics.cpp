@@ -75,6 +75,8 @@ void list_in_flight(const Engine& engine, const Peer& peer, Section& section) {
         add_send(send, peer.sender.lacks_credit() ? "queued, waiting for the receiver's credit"
                                                   : "queued, waiting for room in the transport");
     });
+    peer.sender.unmatched().for_each(
+        [&](const Send& send) { add_send(send, "waiting for the receiver"); });
     if (const Sources* const sources = peer.sender.any_sources()) {
         sources->for_each([&](const Source& source) {
             if (source.send.holds > 1) return;  // listed as queued

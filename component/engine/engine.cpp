@@ -112,19 +112,6 @@ void Engine::start(Communicator& communicator, Rank destination, Cancel& cancel)
     advance_peers();
 }
 
-void Engine::match_or_post(Matcher& matcher, Receive& receive) {
-    Message* const message = matcher.unexpected.find(receive.pattern);
-    if (message == nullptr) return matcher.posted.push(receive);
-    matcher.unexpected.erase(*message);
-    start(*message, receive);
-}
-
-void Engine::start(Message& message, Receive& receive) {
-    auto& source = static_cast<Peer&>(message.receiver->outlet());
-    source.receiver.claim(message, receive);
-    if (source.is_awake()) advance(source);
-}
-
 bool Engine::cancel(Receive& receive) {
     if (receive.stamp == Receive::not_posted) return false;
     receive.communicator->matcher(receive.pattern.tag).posted.erase(receive);
@@ -133,13 +120,6 @@ bool Engine::cancel(Receive& receive) {
 
 const Message* Engine::probe(Communicator& communicator, Signature pattern) {
     return communicator.matcher(pattern.tag).unexpected.find(pattern);
-}
-
-Message* Engine::matched_probe(Communicator& communicator, Signature pattern) {
-    UnexpectedQueue& unexpected = communicator.matcher(pattern.tag).unexpected;
-    Message* const message = unexpected.find(pattern);
-    if (message != nullptr) unexpected.erase(*message);
-    return message;
 }
 
 }  // namespace godwit

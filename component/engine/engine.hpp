@@ -41,16 +41,23 @@ public:
 
     void start(Receive& receive) {
         Matcher& matcher = receive.communicator->matcher(receive.pattern.tag);
-        if (matcher.unexpected.empty()) return matcher.posted.push(receive);
-        match_or_post(matcher, receive);
+        Message* const message = matcher.unexpected.take(receive.pattern);
+        if (message == nullptr) return matcher.posted.push(receive);
+        start(*message, receive);
     }
     // True if the receive was still unmatched. Its on_done then never runs.
     static bool cancel(Receive& receive);
 
     static const Message* probe(Communicator& communicator, Signature pattern);
     // Takes the message out of matching, to be handed to the `start` below.
-    static Message* matched_probe(Communicator& communicator, Signature pattern);
-    void start(Message& message, Receive& receive);
+    static Message* matched_probe(Communicator& communicator, Signature pattern) {
+        return communicator.matcher(pattern.tag).unexpected.take(pattern);
+    }
+    void start(Message& message, Receive& receive) {
+        auto& source = static_cast<Peer&>(message.receiver->outlet());
+        source.receiver.claim(message, receive);
+        if (source.is_awake()) advance(source);
+    }
 
     // Gives the number of events, which is 0 when nothing moved.
     unsigned progress() {
@@ -77,7 +84,6 @@ private:
     void connect(Peer& peer);
     void advance(Peer& peer);
     unsigned advance_peers();
-    void match_or_post(Matcher& matcher, Receive& receive);
 
     std::vector<Transport*> open_;
     const Job job_;

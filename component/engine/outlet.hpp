@@ -3,6 +3,7 @@
 #include "base/fifo.hpp"
 #include "base/recycler.hpp"
 #include "component/engine/communicator.hpp"
+#include "component/engine/rendezvous/backlog.hpp"
 #include "component/engine/route.hpp"
 
 namespace godwit {
@@ -17,6 +18,7 @@ struct Commons {
     CommunicatorTable communicators;
     IntrusiveList<Outlet> awake;  // of the peers that have work to do outside of delivery
     unsigned events = 0;          // so far; it wraps
+    Backlog backlog;
     Recycler<Message, 4096> messages;
 };
 

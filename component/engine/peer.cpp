@@ -23,7 +23,7 @@ bool Peer::deliver(Label label, Bytes payload) {
         case Kind::grant: sender.on_grant(take<Credit>(payload)); break;
         case Kind::refuse: sender.on_refuse(); break;
         // A blocking send may be waiting, and its caller may want the next message itself.
-        case Kind::finish: sender.sources().finish(take<MessageNumber>(payload)); return false;
+        case Kind::finish: sender.on_finish(take<MessageNumber>(payload)); return false;
         case Kind::cancelled: sender.on_cancelled(label.word != 0); break;
         case Kind::copy: sender.sources().on_copy(take<CopyRequest>(payload)); break;
         case Kind::expose:

@@ -1,13 +1,6 @@
 #include "component/engine/receiver.hpp"
 
 namespace godwit {
-namespace {
-
-Credit stored_cost(const Message& message) {
-    return cost_of(message.kind == Kind::announce ? 0 : message.status.size);
-}
-
-}  // namespace
 
 [[gnu::always_inline]] inline Matcher& Receiver::matcher(Slot& slot, Tag tag) {
     if (tag == any_tag || slot.source <= any_source) fail_protocol("a wildcard in an envelope");
@@ -122,13 +115,6 @@ void Receiver::on_announcement(Slot& slot, Tag tag, std::size_t size, const Offe
     return message;
 }
 
-[[gnu::always_inline]] inline void Receiver::recycle(Message& message) {
-    if (arrival_.message == &message) arrival_.message = nullptr;
-    outlet_.commons.budget.discard(stored_cost(message));
-    message.long_payload.reset();
-    outlet_.commons.messages.give(message);
-}
-
 void Receiver::claim(Message& message, Receive& receive) {
     receive.status = message.status;
     if (message.kind == Kind::announce) {
@@ -137,14 +123,13 @@ void Receiver::claim(Message& message, Receive& receive) {
         return recycle(message);
     }
     if (message.kind == Kind::synchronous) outlet_.queue(Kind::finish, message.number);
-    const bool whole = arrival_.message != &message;
-    receive.buffer.write(0, {message.payload(), whole ? message.status.size : arrival_.offset});
-    recycle(message);
-    if (whole) {
-        receive.on_done(receive);
-    } else {
-        arrival_.receive = &receive;
+    if (arrival_.message != &message) {
+        copy_out(message, receive.buffer);
+        return receive.on_done(receive);
     }
+    receive.buffer.write(0, {message.payload(), arrival_.offset});
+    recycle(message);
+    arrival_.receive = &receive;
 }
 
 void Receiver::drop(Message& message) {

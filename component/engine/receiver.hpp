@@ -49,6 +49,14 @@ public:
     // These take one of this peer's messages that has left its queue.
     void claim(Message& message, Receive& receive);
     void drop(Message& message);
+    // Where this holds, `copy_out` is all that a claim would do, and needs no Receive.
+    bool is_ready(const Message& message) const {
+        return message.kind == Kind::eager && arrival_.message != &message;
+    }
+    [[gnu::always_inline]] void copy_out(Message& message, const Buffer& buffer) {
+        buffer.write(0, {message.payload(), message.status.size});
+        recycle(message);
+    }
 
     MessageNumber next_number() const { return next_number_; }
     void count_as_received() { ++next_number_; }
@@ -96,7 +104,16 @@ private:
     Matcher& matcher(Slot& slot, Tag tag);
     Message& store(Kind kind, Matcher& matcher, const Status& status);
     void grant(Credit credit);
-    void recycle(Message& message);
+
+    static Credit stored_cost(const Message& message) {
+        return cost_of(message.kind == Kind::announce ? 0 : message.status.size);
+    }
+    [[gnu::always_inline]] void recycle(Message& message) {
+        if (arrival_.message == &message) arrival_.message = nullptr;
+        outlet_.commons.budget.discard(stored_cost(message));
+        message.long_payload.reset();
+        outlet_.commons.messages.give(message);
+    }
 
     CommunicatorTable& communicators_;
     MessageNumber next_number_ = 0;

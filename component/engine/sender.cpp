@@ -26,8 +26,8 @@ bool Sender::start_synchronous_brief(Send& send) {
         return false;
     }
     send.opened = true;
-    send.holds = 0;
-    sources().add(send);
+    send.holds = 1;
+    unmatched_.push_back(send);
     return true;
 }
 
@@ -124,6 +124,17 @@ void Sender::on_cancelled(bool succeeded) {
     Cancel& cancel = unanswered_cancels_.pop_front();
     cancel.succeeded = succeeded;
     cancel.on_done(cancel);
+}
+
+// Sends that are answered out of turn move to the sources, which can find any one quickly.
+void Sender::on_finish(MessageNumber number) {
+    while (!unmatched_.empty() && unmatched_.front().number <= number) {
+        Send& send = unmatched_.pop_front();
+        if (send.number == number) return send.release();
+        sources().add(send);
+        send.release();
+    }
+    sources().finish(number);
 }
 
 void Sender::on_grant(Credit credit) {

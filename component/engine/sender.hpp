@@ -38,6 +38,7 @@ public:
         eager_bytes_ += send.buffer.size;
     }
 
+    void on_finish(MessageNumber number);
     void on_grant(Credit credit);
     void on_refuse();
     void on_cancelled(bool succeeded);
@@ -50,6 +51,7 @@ public:
     bool advance();
 
     const IntrusiveList<Send>& queued() const { return queue_; }
+    const IntrusiveList<Send>& unmatched() const { return unmatched_; }
     bool lacks_credit() const { return asked_; }
     Traffic eager_traffic() const { return {next_number_ - announced_.messages, eager_bytes_}; }
     Traffic announced_traffic() const { return announced_; }
@@ -82,6 +84,7 @@ private:
 
     Outlet& outlet_;
     IntrusiveList<Send> queue_;
+    IntrusiveList<Send> unmatched_;     // synchronous briefs
     bool asked_ = false;                // for the credit that the first queued send needs
     MessageNumber refused_before_ = 0;  // these are announced if their credit is lacking
     IntrusiveList<Cancel> unsent_cancels_;

@@ -15,24 +15,22 @@ int cancel_receive(ompi_request_t* handle, int /*complete*/) noexcept {
     return OMPI_SUCCESS;
 }
 
-// The lock must be held.
 [[gnu::always_inline]] inline void describe_receive(ReceiveRequest& request, const Buffer& buffer,
-                                                    Signature pattern, Communicator& communicator,
-                                                    ompi_communicator_t* handle) {
+                                                    Signature pattern, Communicator& communicator) {
     request.communicator = &communicator;
     request.pattern = pattern;
     // Copied whole, it would go through the stack as one wide load after narrow stores, and stall.
     request.buffer.data = buffer.data;
     request.buffer.size = buffer.size;
     request.buffer.packer = buffer.packer;
-    request.bind(handle, communicator);
 }
 
+// The lock must be held.
 ReceiveRequest& new_receive(const TypedBuffer& typed, Signature pattern,
                             ompi_communicator_t* communicator) {
     ReceiveRequest& request = pml().receives.take();
-    describe_receive(request, request.adopt(typed), pattern, communicator_of(communicator),
-                     communicator);
+    describe_receive(request, request.adopt(typed), pattern, communicator_of(communicator));
+    request.bind(communicator, communicator_of(communicator));
     return request;
 }
 
@@ -48,16 +46,33 @@ int irecv_init(void* address, std::size_t count, ompi_datatype_t* type, int sour
     });
 }
 
-[[gnu::noinline, gnu::flatten]] int irecv_any(void* address, std::size_t count,
-                                              ompi_datatype_t* type, int source, int tag,
-                                              ompi_communicator_t* communicator,
-                                              ompi_request_t** handle) noexcept {
+[[gnu::noinline]] int irecv_any(void* address, std::size_t count, ompi_datatype_t* type, int source,
+                                int tag, ompi_communicator_t* communicator,
+                                ompi_request_t** handle) noexcept {
     return guarded([&] {
+        const TypedBuffer typed{address, count, type};
+        const Signature pattern = pattern_of(source, tag);
         const Locked locked;
-        ReceiveRequest& request =
-            new_receive({address, count, type}, pattern_of(source, tag), communicator);
+        Communicator& queues = communicator_of(communicator);
+        ReceiveRequest& request = pml().receives.take();
         *handle = &request;
-        start_receive(request);
+        request.bind(communicator, queues);
+        const Buffer buffer = request.adopt(typed);
+        Message* const message = Engine::matched_probe(queues, pattern);
+        if (message != nullptr && message->receiver->is_ready(*message)) {
+            request.req_status.MPI_ERROR =
+                fill_status(request.req_status, message->status, buffer.size);
+            request.req_complete = REQUEST_COMPLETED;
+            message->receiver->copy_out(*message, buffer);
+            return OMPI_SUCCESS;
+        }
+        describe_receive(request, buffer, pattern, queues);
+        request.begin_operation();
+        if (message != nullptr) {
+            pml().engine.start(*message, request);
+        } else {
+            queues.matcher(pattern.tag).posted.push(request);
+        }
         return OMPI_SUCCESS;
     });
 }
@@ -76,7 +91,8 @@ int irecv(void* address, std::size_t count, ompi_datatype_t* type, int source, i
             ReceiveRequest& request = state.receives.take_spare();
             request.begin_operation();
             matcher.posted.push(request);
-            describe_receive(request, buffer, pattern_of(source, tag), queues, communicator);
+            describe_receive(request, buffer, pattern_of(source, tag), queues);
+            request.bind(communicator, queues);
             *handle = &request;
             return OMPI_SUCCESS;
         }

@@ -79,6 +79,7 @@ double copy_on_both_cores(const Trial& trial) {
 }
 
 // Each rank of a ring swaps a face with both its neighbours.
+template <bool touch>
 double halo(const Trial& trial) {
     const std::size_t size = trial.size;
     Stamp* out = trial.outgoing(2 * size);
@@ -92,11 +93,12 @@ double halo(const Trial& trial) {
                       MPI_COMM_WORLD, &requests[side]);
         }
         for (int side = 0; side < 2; ++side) {
-            write_payload(out + side * size, size, round + side);
+            if (touch) write_payload(out + side * size, size, round + side);
             MPI_Isend(out + side * size, trial.count(), MPI_BYTE, neighbours[side], side,
                       MPI_COMM_WORLD, &requests[2 + side]);
         }
         wait_all(requests.data(), requests.size());
+        if (!touch) return;
         for (int side = 0; side < 2; ++side) check_payload(in + side * size, size, round + side);
     });
 }
@@ -197,7 +199,8 @@ std::vector<Pattern> point_to_point_patterns() {
         {"stream", &pair_job, stream<true>, all_sizes},
         {"untouched-pingpong", &pair_job, ping_pong<false>, few_sizes},
         {"untouched-stream", &pair_job, stream<false>, few_sizes},
-        {"halo", &pair_job, halo, {64, 2 * kib, 20001, 256 * kib}},
+        {"halo", &pair_job, halo<true>, {64, 2 * kib, 20001, 256 * kib}},
+        {"untouched-halo", &pair_job, halo<false>, {32 * kib, 2 * mib}},
         {"persistent", &pair_job, persistent, {8, 200}},
         {"queue-posted", &pair_job, deep_queue<Queue::posted, 0>, depths, false},
         {"queue-unexpected", &pair_job, deep_queue<Queue::unexpected, 0>, depths, false},
@@ -206,7 +209,7 @@ std::vector<Pattern> point_to_point_patterns() {
          false},
         {"strided-doubles", &pair_job, strided<8>, {4 * kib, 384000}},
         {"strided-blocks", &pair_job, strided<320>, {16000, 1280000}},
-        {"crowd-halo", &crowd_job, halo, {64, 20001}},
+        {"crowd-halo", &crowd_job, halo<true>, {64, 20001}},
         {"limit-memcpy",
          &limits_job,
          copy_on_both_cores,

@@ -11,9 +11,17 @@ constexpr std::size_t rotation = 8;
 }  // namespace
 
 Pool::Pool()
-    : file_(create_memory("godwit-pool", pool_bytes)),
+    : file_(create_sparse_memory("godwit-pool", pool_bytes)),
       memory_(map_memory(file_, pool_bytes, PROT_READ | PROT_WRITE)) {
     for (std::uint32_t slab = slab_count - 1; slab > 0; --slab) free_.push_back(slab);
+    allocate_open_slab();
+}
+
+// Most ranks never need more than the slabs of one rotation.
+void Pool::allocate_open_slab() {
+    if (allocated_[open_]) return;
+    allocate(file_, open_ * slab_bytes, slab_bytes);
+    allocated_[open_] = true;
 }
 
 // A tenant gets no more slabs than it leaves free, so sleeping receivers leave some for the rest.
@@ -29,6 +37,7 @@ bool Pool::admit(Tenancy& tenant, std::size_t bytes) {
     const auto chosen = free_.end() - static_cast<std::ptrdiff_t>(std::min(free_.size(), rotation));
     open_ = *chosen;
     free_.erase(chosen);
+    allocate_open_slab();
     holders_[open_] = 1;
     next_ = open_ * slab_bytes;
     end_ = next_ + slab_bytes;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <bitset>
+
 #include "base/fifo.hpp"
 #include "base/intrusive_list.hpp"
 #include "transports/shm/layout.hpp"
@@ -70,6 +72,7 @@ public:
 private:
     void prepare_some();
     bool admit(Tenancy& tenant, std::size_t bytes);
+    void allocate_open_slab();
     void lease(Tenancy& tenant);
     void reclaim();
     void release(std::uint32_t slab);
@@ -85,8 +88,9 @@ private:
     Mapping memory_;
     std::uint32_t open_ = 0;
     std::array<std::uint32_t, slab_count> holders_{1};  // the pool itself holds the open slab
-    std::vector<std::uint32_t> free_;                   // the last one freed is at the back
-    IntrusiveList<Tenancy> tenants_;                    // those with leases
+    std::bitset<slab_count> allocated_;
+    std::vector<std::uint32_t> free_;  // the last one freed is at the back
+    IntrusiveList<Tenancy> tenants_;   // those with leases
 };
 
 }  // namespace godwit::shm

@@ -8,7 +8,7 @@
 
 namespace godwit::shm {
 
-FileDescriptor create_memory(const char* purpose, std::size_t bytes) {
+FileDescriptor create_sparse_memory(const char* purpose, std::size_t bytes) {
     // Going past this limit raises SIGXFSZ, which would end the process without a word.
     rlimit file_size{};
     check_system(::getrlimit(RLIMIT_FSIZE, &file_size) == 0, "read ulimit -f");
@@ -16,10 +16,21 @@ FileDescriptor create_memory(const char* purpose, std::size_t bytes) {
 
     FileDescriptor file(::memfd_create(purpose, MFD_CLOEXEC | MFD_ALLOW_SEALING));
     check_system(static_cast<bool>(file), "create shared memory");
-    check_system(TEMP_FAILURE_RETRY(::fallocate(file.get(), 0, 0, static_cast<off_t>(bytes))) == 0,
-                 "allocate shared memory");
+    check_system(::ftruncate(file.get(), static_cast<off_t>(bytes)) == 0, "size shared memory");
     check_system(::fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) == 0,
                  "seal shared memory");
+    return file;
+}
+
+void allocate(const FileDescriptor& file, std::size_t offset, std::size_t bytes) {
+    check_system(TEMP_FAILURE_RETRY(::fallocate(file.get(), 0, static_cast<off_t>(offset),
+                                                static_cast<off_t>(bytes))) == 0,
+                 "allocate shared memory");
+}
+
+FileDescriptor create_memory(const char* purpose, std::size_t bytes) {
+    FileDescriptor file = create_sparse_memory(purpose, bytes);
+    allocate(file, 0, bytes);
     return file;
 }
 
@@ -30,9 +41,7 @@ Mapping map_memory(const FileDescriptor& file, std::size_t bytes, int protection
         status.st_size != static_cast<off_t>(bytes)) {
         fail("a peer's shared memory has another layout; run the same Godwit build everywhere");
     }
-    // Write faults would come page by page; read faults map many pages each, and only where needed.
-    const int flags = MAP_SHARED | ((protection & PROT_WRITE) != 0 ? MAP_POPULATE : 0);
-    void* const start = ::mmap(nullptr, bytes, protection, flags, file.get(), 0);
+    void* const start = ::mmap(nullptr, bytes, protection, MAP_SHARED, file.get(), 0);
     check_system(start != MAP_FAILED, "map shared memory");
     Mapping mapping(static_cast<std::byte*>(start), Unmap{bytes});
     check_system(::madvise(start, bytes, MADV_DONTFORK) == 0, "hide shared memory from children");

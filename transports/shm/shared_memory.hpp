@@ -4,8 +4,11 @@
 
 namespace godwit::shm {
 
-// Memory with no name, so that nothing is left behind and /dev/shm does not matter. Its pages exist
-// from the start and its size is sealed: touching a mapping can never raise SIGBUS.
+// Memory with no name, so that nothing is left behind and /dev/shm does not matter. Its size is
+// sealed, so touching pages that have been allocated can never raise SIGBUS.
+FileDescriptor create_sparse_memory(const char* purpose, std::size_t bytes);
+void allocate(const FileDescriptor& file, std::size_t offset, std::size_t bytes);
+// Both of those.
 FileDescriptor create_memory(const char* purpose, std::size_t bytes);
 
 // Fails unless the file is sealed at that size. A forked child does not inherit the mapping.

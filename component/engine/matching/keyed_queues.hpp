@@ -29,12 +29,15 @@ public:
         ++keys_;
     }
 
-    void erase(std::uint64_t key, T& item) {
-        Node& node = item;
+    void erase(std::uint64_t key, T& item) { erase_at(find(key), item); }
+
+    // Gives null if the key has no item.
+    T* pop_front(std::uint64_t key) {
+        if (empty()) return nullptr;
         const std::size_t at = find(key);
-        if (node.next == &node) return vacate(at);
-        if (slots_[at].front == &node) slots_[at].front = node.next;
-        node.unlink();
+        Node* const node = slots_[at].front;
+        if (node != nullptr) erase_at(at, *node);
+        return static_cast<T*>(node);
     }
 
     template <class Visit>
@@ -70,6 +73,12 @@ private:
         std::size_t at = home(key);
         while (slots_[at].front != nullptr && slots_[at].key != key) at = (at + 1) & mask_;
         return at;
+    }
+
+    void erase_at(std::size_t at, Node& node) {
+        if (node.next == &node) return vacate(at);
+        if (slots_[at].front == &node) slots_[at].front = node.next;
+        node.unlink();
     }
 
     // Later slots of the same run move back, so that no search stops short at the hole.

@@ -17,21 +17,19 @@ struct BySource;
 struct ByTag;
 struct ByIdentity;
 
-// A message that arrived before its receive.
-struct Message : Recyclable,
-                 Link<>,
-                 Link<BySignature>,
-                 Link<BySource>,
-                 Link<ByTag>,
-                 Link<ByIdentity> {
+// The part of a Message that the commonest search and a short payload touch.
+struct MessageCore : Link<>, Link<BySignature>, Recyclable {
     Status status;
+    Kind kind = Kind::eager;
+    std::uint8_t indexes = 0;      // a bit for each index that holds it
     Receiver* receiver = nullptr;  // of the peer that sent it
     MessageNumber number = 0;
-    Kind kind = Kind::eager;
-    std::uint8_t indexes = 0;  // a bit for each index that holds it
     std::unique_ptr<std::byte[]> long_payload;
     std::array<std::byte, 56> short_payload;  // or an announcement's Offer
+};
 
+// A message that arrived before its receive.
+struct Message : MessageCore, Link<ByTag>, Link<BySource>, Link<ByIdentity> {
     std::byte* payload() { return long_payload ? long_payload.get() : short_payload.data(); }
 };
 

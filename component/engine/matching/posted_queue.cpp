@@ -33,19 +33,28 @@ Signature with_wildcards(Signature message, unsigned wildcards) {
     receive.stamp = Receive::not_posted;
     --index_->per_wildcards[wildcards_of(receive.pattern)];
     --indexed_;
-    index_->by_pattern.erase(receive.pattern.key(), receive);
 }
 
 [[gnu::always_inline]] inline Receive* PostedQueue::take_indexed(Signature message) {
-    Receive* oldest = nullptr;
+    const Receive* oldest = nullptr;
+    Signature pattern = message;
 #pragma GCC unroll 4
     for (unsigned wildcards = 0; wildcards <= (wild_source | wild_tag); ++wildcards) {
-        if (index_->per_wildcards[wildcards] == 0) continue;
-        Receive* found = index_->by_pattern.front(with_wildcards(message, wildcards).key());
-        if (found != nullptr && (oldest == nullptr || found->stamp < oldest->stamp)) oldest = found;
+        const std::size_t count = index_->per_wildcards[wildcards];
+        if (count == 0) continue;
+        const Signature candidate = with_wildcards(message, wildcards);
+        if (count == indexed_) {
+            pattern = candidate;
+            break;
+        }
+        const Receive* const found = index_->by_pattern.front(candidate.key());
+        if (found == nullptr || (oldest != nullptr && oldest->stamp < found->stamp)) continue;
+        oldest = found;
+        pattern = candidate;
     }
-    if (oldest != nullptr) forget_indexed(*oldest);
-    return oldest;
+    Receive* const receive = index_->by_pattern.pop_front(pattern.key());
+    if (receive != nullptr) forget_indexed(*receive);
+    return receive;
 }
 
 Receive* PostedQueue::search(Signature message) {
@@ -72,6 +81,7 @@ Receive* PostedQueue::search(Signature message) {
 void PostedQueue::erase(Receive& receive) {
     if (&receive == recent_.next) return take_next_in_line(receive);
     while (receive.stamp == Receive::recent) index_oldest();
+    index_->by_pattern.erase(receive.pattern.key(), receive);
     forget_indexed(receive);
 }
 

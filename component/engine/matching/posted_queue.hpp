@@ -30,7 +30,14 @@ public:
     void take_next_in_line(Receive& receive) { unlink(recent_, receive); }
 
     // Removes the oldest receive that accepts the message.
-    Receive* take(Signature message) { return empty() ? nullptr : search(message); }
+    Receive* take(Signature message) {
+        // A lone receive for something else is the usual state while unexpected messages arrive.
+        const auto* const oldest = static_cast<Receive*>(recent_.next);
+        const bool plainly_none =
+            indexed_ == 0 &&
+            (oldest == nullptr || (oldest->next == nullptr && !oldest->pattern.accepts(message)));
+        return plainly_none ? nullptr : search(message);
+    }
     void erase(Receive& receive);
 
     template <class Visit>

@@ -38,18 +38,20 @@ struct ByIdentity {
 
 namespace {
 
-// Holds exactly the messages that arrived before `unindexed`, or all of them if that is null.
+// Holds exactly the messages up to `newest`.
 template <class By>
 struct Index {
     KeyedQueues<Message, By> queues;
-    Message* unindexed = nullptr;
+    Message* newest = nullptr;
 
-    void note_arrival(Message& message) {
-        if (unindexed == nullptr) unindexed = &message;
+    void note_removal(Message& message, const IntrusiveList<Message>& arrivals) {
+        message.indexes &= ~By::bit;
+        if (newest == &message) newest = arrivals.before(message);
     }
-    void forget(Message& message, Message* next) {
-        if ((message.indexes & By::bit) != 0) queues.erase(By::key(message), message);
-        if (unindexed == &message) unindexed = next;
+    void erase(Message& message, const IntrusiveList<Message>& arrivals) {
+        if ((message.indexes & By::bit) == 0) return;
+        queues.erase(By::key(message), message);
+        note_removal(message, arrivals);
     }
 };
 
@@ -57,59 +59,54 @@ struct Index {
 
 struct UnexpectedQueue::Indexes {
     std::tuple<Index<BySignature>, Index<BySource>, Index<ByTag>, Index<ByIdentity>> all;
-
-    template <class Visit>
-    void for_each(Visit visit) {
-        std::apply([&](auto&... index) { (visit(index), ...); }, all);
-    }
 };
 
 UnexpectedQueue::UnexpectedQueue() = default;
 UnexpectedQueue::~UnexpectedQueue() = default;
 
-void UnexpectedQueue::note_arrival(Message& message) {
-    indexes_->for_each([&](auto& index) { index.note_arrival(message); });
-}
-
 void UnexpectedQueue::unindex(Message& message) {
-    Message* const next = arrivals_.after(message);
-    indexes_->for_each([&](auto& index) { index.forget(message, next); });
+    std::apply([&](auto&... index) { (index.erase(message, arrivals_), ...); }, indexes_->all);
 }
 
-template <class By>
+template <class By, bool Taking>
 Message* UnexpectedQueue::search_by(std::uint64_t key) {
-    Message* message = arrivals_.first();
+    Message* unindexed = arrivals_.first();
     if (indexes_) {
-        const auto& index = std::get<Index<By>>(indexes_->all);
-        if (Message* const found = index.queues.front(key)) return found;
-        message = index.unindexed;
+        auto& index = std::get<Index<By>>(indexes_->all);
+        if (Message* const found = Taking ? index.queues.pop_front(key) : index.queues.front(key)) {
+            if (Taking) index.note_removal(*found, arrivals_);
+            return found;
+        }
+        if (index.newest != nullptr) unindexed = arrivals_.after(*index.newest);
     }
+    Message* message = unindexed;
     for (unsigned step = 0; step < unindexed_steps; ++step, message = arrivals_.after(*message)) {
         if (message == nullptr || By::key(*message) == key) return message;
     }
 
-    if (!indexes_) {
-        indexes_ = std::make_unique<Indexes>();
-        note_arrival(arrivals_.front());
-    }
+    if (!indexes_) indexes_ = std::make_unique<Indexes>();
     auto& index = std::get<Index<By>>(indexes_->all);
-    for (message = index.unindexed; message != nullptr && By::key(*message) != key;
+    for (message = unindexed; message != nullptr && By::key(*message) != key;
          message = arrivals_.after(*message)) {
         index.queues.push_back(By::key(*message), *message);
         message->indexes |= By::bit;
+        index.newest = message;
     }
-    return index.unindexed = message;
+    return message;
 }
 
 // A pattern with both wildcards never gets here: it accepts the oldest message.
+template <bool Taking>
 Message* UnexpectedQueue::search(Signature pattern) {
-    if (pattern.source == any_source) return search_by<ByTag>(pattern.key());
-    if (pattern.tag == any_tag) return search_by<BySource>(pattern.key());
-    return search_by<BySignature>(pattern.key());
+    if (pattern.source == any_source) return search_by<ByTag, Taking>(pattern.key());
+    if (pattern.tag == any_tag) return search_by<BySource, Taking>(pattern.key());
+    return search_by<BySignature, Taking>(pattern.key());
 }
+template Message* UnexpectedQueue::search<false>(Signature);
+template Message* UnexpectedQueue::search<true>(Signature);
 
 Message* UnexpectedQueue::find(Rank source, MessageNumber number) {
-    Message* const message = search_by<ByIdentity>(ByIdentity::key(source, number));
+    Message* const message = search_by<ByIdentity, false>(ByIdentity::key(source, number));
     return message != nullptr && message->number == number ? message : nullptr;
 }
 

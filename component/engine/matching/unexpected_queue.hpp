@@ -17,19 +17,27 @@ public:
     void push(Message& message) {
         message.indexes = 0;
         arrivals_.push_back(message);
-        if (indexes_) note_arrival(message);
     }
 
     // The oldest message that the pattern accepts.
     Message* find(Signature pattern) {
         Message* const oldest = arrivals_.first();
-        return oldest == nullptr || pattern.accepts(oldest->status.signature) ? oldest
-                                                                              : search(pattern);
+        return oldest == nullptr || pattern.accepts(oldest->status.signature)
+                   ? oldest
+                   : search<false>(pattern);
+    }
+    // The same, and erases it.
+    Message* take(Signature pattern) {
+        Message* message = arrivals_.first();
+        if (message != nullptr && !pattern.accepts(message->status.signature))
+            message = search<true>(pattern);
+        if (message != nullptr) erase(*message);
+        return message;
     }
     Message* find(Rank source, MessageNumber number);
 
     void erase(Message& message) {
-        if (indexes_) unindex(message);
+        if (message.indexes != 0) unindex(message);
         IntrusiveList<Message>::erase(message);
     }
 
@@ -41,10 +49,11 @@ public:
 private:
     struct Indexes;
 
+    // When taking, the message is already out of the index that found it.
+    template <bool Taking>
     Message* search(Signature pattern);
-    template <class By>
+    template <class By, bool Taking>
     Message* search_by(std::uint64_t key);
-    void note_arrival(Message& message);
     void unindex(Message& message);
 
     IntrusiveList<Message> arrivals_;

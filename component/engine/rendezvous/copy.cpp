@@ -7,7 +7,7 @@ namespace {
 constexpr std::chrono::microseconds least_patience{50};
 // A get is slower than the copy, so a longer message is worth a longer wait.
 constexpr std::size_t patience_bytes_per_ns = 8;
-// A message this long would only flush the caches on its way to memory.
+// With this much still to come, data would only flush the caches on its way to memory.
 constexpr std::size_t uncacheable = 12 * MiB;
 // Gets double in length, so a sender that returns soon still finds most of its work left.
 constexpr std::size_t first_get = 256 * KiB;
@@ -25,6 +25,7 @@ void CopyReceiver::start(std::list<Fetch>& from, std::list<Fetch>::iterator fetc
     fetch->sender_waits = fetch->may_get;
     outlet_.queue(Kind::copy, CopyRequest{fetch->number, fetch->done, fetch->length,
                                           fetch->sender_waits ? 1U : 0U});
+    fetch->backlog.emplace(outlet_.commons.backlog, fetch->receive.buffer.data, fetch->length);
     if (fetches_.empty()) heard_ = true;
     fetches_.splice(fetches_.end(), from, fetch);
 }
@@ -37,7 +38,8 @@ bool CopyReceiver::on_data(std::uint32_t number, Bytes payload) {
     if (fetch == fetches_.end() || static_cast<std::uint32_t>(fetch->number) != number) return true;
     if (payload.size() > fetch->length - fetch->done) fail_protocol("more data than was asked for");
     const Buffer& buffer = fetch->receive.buffer;
-    if (fetch->length >= uncacheable && buffer.contiguous() && payload.size() > KiB) {
+    const std::size_t coming = std::max(fetch->length, outlet_.commons.backlog.bytes());
+    if (coming >= uncacheable && buffer.contiguous() && payload.size() > KiB) {
         copy_streaming(buffer.data + fetch->done, payload.data(), payload.size());
     } else {
         buffer.write(fetch->done, payload);

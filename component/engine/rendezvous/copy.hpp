@@ -13,6 +13,9 @@ namespace godwit {
 
 // A matched announcement.
 struct Fetch {
+    Fetch(Receive& matched, MessageNumber message, const Offer& offered, std::size_t fitting)
+        : receive(matched), number(message), offer(offered), length(fitting) {}
+
     Receive& receive;
     MessageNumber number;
     Offer offer;
@@ -30,6 +33,7 @@ struct Fetch {
     std::size_t gotten = 0;
     bool may_get = false;
     bool sender_waits = false;
+    std::optional<Backlog::Entry> backlog;
 };
 
 class CopyReceiver {

@@ -3,8 +3,8 @@
 namespace godwit {
 
 void Fetches::add(Receive& receive, MessageNumber number, const Offer& offer) {
-    unstarted_.push_back(
-        {receive, number, offer, std::min(receive.status.size, receive.buffer.size)});
+    unstarted_.emplace_back(receive, number, offer,
+                            std::min(receive.status.size, receive.buffer.size));
     outlet_.wake();
 }
 

@@ -15,6 +15,9 @@ namespace godwit {
 struct Label {
     std::uint32_t word = 0;
     std::uint8_t kind = 0;
+    // Zero when sending. A transport may use them, and need not clear them again.
+    std::uint8_t spare_byte = 0;
+    std::uint16_t spare_pair = 0;
 };
 
 // Where a transport hands over the packets of one peer, in order and exactly once.

@@ -47,7 +47,9 @@ int del_comm(ompi_communicator_t* handle) noexcept {
     return guarded([&] {
         if (pml_is_running && handle->c_pml_comm != nullptr) {
             const Locked locked;
-            pml().engine.remove_communicator(communicator_of(handle));
+            // MPI_Finalize deletes even those with requests, which go with the engine instead.
+            Communicator& communicator = communicator_of(handle);
+            if (communicator.requests == 0) pml().engine.remove_communicator(communicator);
         }
         handle->c_pml_comm = nullptr;
         return OMPI_SUCCESS;

@@ -70,29 +70,22 @@ inline Signature pattern_of(int source, int tag) {
 // release of a communicator could come back into the PML, so those wait for `settle_deferred`.
 [[gnu::always_inline]] inline void complete(Request& request) {
     if (request.req_complete_cb != nullptr || request.owners == 1) [[unlikely]] {
+        request.needs_reset = true;
         return pml().deferred.push_back(request);
     }
     --request.owners;
     signal_completion(request);
 }
 
-// Whether the request is fit to be a spare as it is.
+// Whether a complete request has one owner and is fit to be a spare as it is.
 [[gnu::always_inline]] inline bool is_clean(const Request& request) {
-    return !request.needs_reset && request.req_status.MPI_ERROR == MPI_SUCCESS &&
-           request.req_f_to_c_index == MPI_UNDEFINED;
+    return !request.needs_reset && request.req_f_to_c_index == MPI_UNDEFINED;
 }
 
-// MPI_Finalize deletes communicators that still have requests.
-[[gnu::always_inline]] inline bool is_last_on_communicator(const Request& request) {
-    ompi_communicator_t* const handle = request.req_mpi_object.comm;
-    return handle->c_pml_comm != nullptr && communicator_of(handle).requests == 1;
-}
-
-// Takes back a clean request from its last owner. If it is its communicator's last, the caller
+// Takes back a clean request from its last owner. If it was its communicator's last, the caller
 // releases that after dropping the lock.
 [[gnu::always_inline]] inline void recycle(Request& request) {
-    ompi_communicator_t* const handle = request.req_mpi_object.comm;
-    if (handle->c_pml_comm != nullptr) --communicator_of(handle).requests;
+    --request.queues->requests;
     if (request.sends) {
         pml().sends.give(static_cast<SendRequest&>(request));
     } else {
@@ -113,7 +106,7 @@ inline Signature pattern_of(int source, int tag) {
         lock.lock();
     }
     ompi_communicator_t* const unused =
-        is_last_on_communicator(request) ? request.req_mpi_object.comm : nullptr;
+        request.queues->requests == 1 ? request.req_mpi_object.comm : nullptr;
     recycle(request);
     lock.unlock();
     if (unused != nullptr) release(unused);

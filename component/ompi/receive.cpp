@@ -60,8 +60,7 @@ int irecv_init(void* address, std::size_t count, ompi_datatype_t* type, int sour
         const Buffer buffer = request.adopt(typed);
         Message* const message = Engine::matched_probe(queues, pattern);
         if (message != nullptr && message->receiver->is_ready(*message)) {
-            request.req_status.MPI_ERROR =
-                fill_status(request.req_status, message->status, buffer.size);
+            request.set_error(fill_status(request.req_status, message->status, buffer.size));
             request.req_complete = REQUEST_COMPLETED;
             message->receiver->copy_out(*message, buffer);
             return OMPI_SUCCESS;
@@ -173,8 +172,7 @@ ReceiveRequest::ReceiveRequest() {
     req_cancel = cancel_receive;
     on_done = [](Receive& receive) {
         auto& request = static_cast<ReceiveRequest&>(receive);
-        request.req_status.MPI_ERROR =
-            fill_status(request.req_status, receive.status, receive.buffer.size);
+        request.set_error(fill_status(request.req_status, receive.status, receive.buffer.size));
         complete(request);
     };
 }

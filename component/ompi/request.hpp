@@ -17,13 +17,17 @@ struct Request : ompi_request_t, Recyclable, Link<Deferred> {
     // The user's handle, and each unfinished operation. The last to let go recycles the request.
     std::uint8_t owners = 1;
     bool sends = false;
-    bool needs_reset = false;  // something other than an error or a Fortran handle has changed
+    // Something other than a Fortran handle has changed, or it may have another owner when
+    // complete.
+    bool needs_reset = false;
+    Communicator* queues = nullptr;
     std::unique_ptr<Packer> packer;
     void* attached_copy = nullptr;  // its part of the buffer from MPI_Buffer_attach
 
     // A communicator's requests share one reference to it, which spares them Open MPI's atomics.
     [[gnu::always_inline]] void bind(ompi_communicator_t* handle, Communicator& communicator) {
         req_mpi_object.comm = handle;
+        queues = &communicator;
         if (communicator.requests++ == 0) retain(handle);
     }
 
@@ -34,6 +38,13 @@ struct Request : ompi_request_t, Recyclable, Link<Deferred> {
 
     void make_persistent() {
         OMPI_REQUEST_INIT(this, true);
+        needs_reset = true;
+    }
+
+    [[gnu::always_inline]] void set_error(int code) {
+        if (code == MPI_SUCCESS) [[likely]]
+            return;
+        req_status.MPI_ERROR = code;
         needs_reset = true;
     }
 

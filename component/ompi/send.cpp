@@ -6,12 +6,21 @@ namespace {
 using Mode = mca_pml_base_send_mode_t;
 
 // Null unless the message has left already. The lock must be held.
-[[gnu::always_inline]] inline Sender* send_brief(ompi_communicator_t* handle, Rank destination,
+[[gnu::always_inline]] inline Sender* send_brief(const Communicator& communicator, Rank destination,
                                                  Tag tag, Bytes payload) {
-    const Communicator& communicator = communicator_of(handle);
     Peer* const peer = Engine::known_peer(communicator, destination);
     const bool sent = peer != nullptr && peer->sender.send_brief(communicator.origin, tag, payload);
     return sent ? &peer->sender : nullptr;
+}
+
+// For a send that needs no request if it can leave at once.
+[[gnu::always_inline]] inline bool send_at_once(const TypedBuffer& typed, int destination, int tag,
+                                                Mode mode, ompi_communicator_t* communicator) {
+    if (!typed.is_plain() || mode == MCA_PML_BASE_SEND_SYNCHRONOUS) [[unlikely]]
+        return false;
+    const Locked locked;
+    return send_brief(communicator_of(communicator), Rank{destination}, Tag{tag},
+                      typed.plain_bytes()) != nullptr;
 }
 
 void finish_one(SendRequest& request) {
@@ -32,22 +41,20 @@ int cancel_send(ompi_request_t* handle, int /*complete*/) noexcept {
         if (request.unfinished++ == 0) request.begin_operation();
         request.withdrawal.number = request.number;
         request.withdrawal.tag = request.tag;
-        pml().engine.start(communicator_of(request.req_mpi_object.comm), request.destination,
-                           request.withdrawal);
+        pml().engine.start(*request.queues, request.destination, request.withdrawal);
         return OMPI_SUCCESS;
     });
 }
 
 // The lock must be held.
-[[gnu::always_inline]] inline SendRequest& new_send(ompi_communicator_t* communicator,
-                                                    Rank destination, Tag tag) {
-    SendRequest& request = pml().sends.take();
+[[gnu::always_inline]] inline void address_send(SendRequest& request,
+                                                ompi_communicator_t* communicator, Rank destination,
+                                                Tag tag) {
+    request.bind(communicator, communicator_of(communicator));
     request.destination = destination;
     request.tag = tag;
     // osc/pt2pt reads the tag of its sends.
     request.req_status.MPI_TAG = static_cast<int>(tag);
-    request.bind(communicator, communicator_of(communicator));
-    return request;
 }
 
 // For a message that needs its request no longer, except to be cancelled. The lock must be held.
@@ -62,12 +69,21 @@ int cancel_send(ompi_request_t* handle, int /*complete*/) noexcept {
     }
 }
 
+// Completes a contiguous send that is not synchronous, if it can leave at once. The lock must be
+// held.
+[[gnu::always_inline]] inline bool launch_brief(SendRequest& request) {
+    const Sender* const sender = send_brief(*request.queues, request.destination, request.tag,
+                                            {request.buffer.data, request.buffer.size});
+    if (sender != nullptr) mark_sent(request, sender->next_number() - 1);
+    return sender != nullptr;
+}
+
 // The lock must be held.
 void launch(SendRequest& request) {
     request.cancellable = true;
     request.unfinished = 1;
     request.begin_operation();
-    pml().engine.start(communicator_of(request.req_mpi_object.comm), request.destination, request);
+    pml().engine.start(*request.queues, request.destination, request);
 }
 
 // Sends a copy from the attached buffer, under a request that no user holds. Gives its number.
@@ -83,7 +99,8 @@ std::optional<MessageNumber> send_buffered(ompi_communicator_t* communicator, Ra
     buffer.read(0, copy);
 
     const Locked locked;
-    SendRequest& request = new_send(communicator, destination, tag);
+    SendRequest& request = pml().sends.take();
+    address_send(request, communicator, destination, tag);
     request.attached_copy = room;
     request.needs_reset = true;
     request.buffer = {copy.data(), copy.size()};
@@ -100,13 +117,14 @@ std::optional<MessageNumber> send_buffered(ompi_communicator_t* communicator, Ra
     mark_sent(request, number.value_or(0));
     if (number) return;
     request.cancellable = false;
-    request.req_status.MPI_ERROR = MPI_ERR_BUFFER;
+    request.set_error(MPI_ERR_BUFFER);
 }
 
 SendRequest& describe_send(const TypedBuffer& typed, int destination, int tag, Mode mode,
                            ompi_communicator_t* communicator, bool persistent) {
     const Locked locked;
-    SendRequest& request = new_send(communicator, Rank{destination}, Tag{tag});
+    SendRequest& request = pml().sends.take();
+    address_send(request, communicator, Rank{destination}, Tag{tag});
     request.buffer = request.adopt(typed);
     if (persistent) request.make_persistent();
     request.buffered = mode == MCA_PML_BASE_SEND_BUFFERED;
@@ -124,37 +142,55 @@ int isend_init(const void* address, std::size_t count, ompi_datatype_t* type, in
     });
 }
 
-[[gnu::noinline]] int isend_any(const TypedBuffer& typed, int destination, int tag, Mode mode,
-                                ompi_communicator_t* communicator, ompi_request_t** handle) {
-    SendRequest& request = describe_send(typed, destination, tag, mode, communicator, false);
-    *handle = &request;
-    start_send(request);
-    if (!request.buffered || request.req_status.MPI_ERROR == MPI_SUCCESS) return OMPI_SUCCESS;
-    ompi_request_free(handle);
-    return OMPI_ERR_BUFFER;
-}
-
-int isend(const void* address, std::size_t count, ompi_datatype_t* type, int destination, int tag,
-          Mode mode, ompi_communicator_t* communicator, ompi_request_t** handle) noexcept {
+[[gnu::noinline]] int isend_any(const void* address, std::size_t count, ompi_datatype_t* type,
+                                int destination, int tag, Mode mode,
+                                ompi_communicator_t* communicator,
+                                ompi_request_t** handle) noexcept {
     return guarded([&]() -> int {
         const TypedBuffer typed{address, count, type};
-        if (typed.is_plain() && mode != MCA_PML_BASE_SEND_SYNCHRONOUS) [[likely]] {
-            const Locked locked;
-            if (const Sender* const sender =
-                    send_brief(communicator, Rank{destination}, Tag{tag}, typed.plain_bytes())) {
-                // Collectives never cancel a send.
-                if (tag < 0) {
-                    *handle = &ompi_request_empty;
-                    return OMPI_SUCCESS;
-                }
-                SendRequest& request = new_send(communicator, Rank{destination}, Tag{tag});
-                mark_sent(request, sender->next_number() - 1);
-                *handle = &request;
-                return OMPI_SUCCESS;
-            }
+        // Collectives never cancel a send.
+        if (tag < 0 && send_at_once(typed, destination, tag, mode, communicator)) {
+            *handle = &ompi_request_empty;
+            return OMPI_SUCCESS;
         }
-        return isend_any({address, count, type}, destination, tag, mode, communicator, handle);
+        SendRequest& request = describe_send(typed, destination, tag, mode, communicator, false);
+        *handle = &request;
+        start_send(request);
+        if (!request.buffered || request.req_status.MPI_ERROR == MPI_SUCCESS) return OMPI_SUCCESS;
+        ompi_request_free(handle);
+        return OMPI_ERR_BUFFER;
     });
+}
+
+[[gnu::noinline]] void launch_plain(SendRequest& request) {
+    request.buffer.packer = nullptr;
+    request.synchronous = false;
+    launch(request);
+}
+
+// The request is filled in first, so that little has to outlive the call to the transport.
+int isend(const void* address, std::size_t count, ompi_datatype_t* type, int destination, int tag,
+          Mode mode, ompi_communicator_t* communicator, ompi_request_t** handle) noexcept {
+    Pml& state = pml();
+    const TypedBuffer typed{address, count, type};
+    if (tag >= 0 && mode == MCA_PML_BASE_SEND_STANDARD && typed.is_plain() && state.lock.try_lock())
+        [[likely]] {
+        const std::lock_guard lock(state.lock, std::adopt_lock);
+        if (state.sends.has_spare()) [[likely]] {
+            const Buffer buffer = typed.plain_buffer();
+            SendRequest& request = state.sends.take_spare();
+            *handle = &request;
+            address_send(request, communicator, Rank{destination}, Tag{tag});
+            request.buffer.data = buffer.data;
+            request.buffer.size = buffer.size;
+            return guarded([&] {
+                if (!launch_brief(request)) [[unlikely]]
+                    launch_plain(request);
+                return OMPI_SUCCESS;
+            });
+        }
+    }
+    return isend_any(address, count, type, destination, tag, mode, communicator, handle);
 }
 
 [[gnu::noinline]] int send_any(const TypedBuffer& typed, Rank destination, Tag tag, Mode mode,
@@ -180,14 +216,8 @@ int isend(const void* address, std::size_t count, ompi_datatype_t* type, int des
 int send(const void* address, std::size_t count, ompi_datatype_t* type, int destination, int tag,
          Mode mode, ompi_communicator_t* communicator) noexcept {
     return guarded([&]() -> int {
-        const TypedBuffer typed{address, count, type};
-        if (typed.is_plain() && mode != MCA_PML_BASE_SEND_SYNCHRONOUS) [[likely]] {
-            const Locked locked;
-            if (send_brief(communicator, Rank{destination}, Tag{tag}, typed.plain_bytes()) !=
-                nullptr) {
-                return OMPI_SUCCESS;
-            }
-        }
+        if (send_at_once({address, count, type}, destination, tag, mode, communicator)) [[likely]]
+            return OMPI_SUCCESS;
         return send_any({address, count, type}, Rank{destination}, Tag{tag}, mode, communicator);
     });
 }
@@ -209,14 +239,7 @@ SendRequest::SendRequest() {
 void start_send(SendRequest& request) {
     {
         const Locked locked;
-        const Buffer& buffer = request.buffer;
-        if (buffer.contiguous() && !request.synchronous) {
-            if (const Sender* const sender =
-                    send_brief(request.req_mpi_object.comm, request.destination, request.tag,
-                               {buffer.data, buffer.size})) {
-                return mark_sent(request, sender->next_number() - 1);
-            }
-        }
+        if (request.buffer.contiguous() && !request.synchronous && launch_brief(request)) return;
         if (!request.buffered) return launch(request);
     }
     start_buffered(request);

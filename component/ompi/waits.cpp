@@ -16,8 +16,7 @@ bool is_complete(const ompi_request_t& request) {
 }
 
 // Finishes one of Godwit's complete requests unless it has failed. Where this gives false, Open
-// MPI's own function takes over. `let_go` is given the request unless it is persistent.
-template <void (*let_go)(Request&) = disown>
+// MPI's own function takes over.
 [[gnu::always_inline]] inline bool finish(ompi_request_t*& handle, ompi_status_public_t* status) {
     auto& request = static_cast<Request&>(*handle);
     if (request.req_status.MPI_ERROR != MPI_SUCCESS) [[unlikely]]
@@ -27,7 +26,7 @@ template <void (*let_go)(Request&) = disown>
         request.req_state = OMPI_REQUEST_INACTIVE;
     } else {
         handle = &ompi_request_null.request;
-        let_go(request);
+        disown(request);
     }
     return true;
 }
@@ -45,20 +44,20 @@ int wait(ompi_request_t** handle, ompi_status_public_t* status) noexcept {
     return finished ? OMPI_SUCCESS : open_mpi_waits.req_wait(handle, status);
 }
 
-// Finishes the leading requests that need neither waiting nor the lock dropped, and counts them.
+// Finishes the leading requests that are complete and clean, under one lock, and counts them.
 [[gnu::noinline]] std::size_t finish_ready(std::span<ompi_request_t*> handles,
                                            ompi_status_public_t* status) {
     const Locked locked;
     auto handle = handles.begin();
-    for (; handle != handles.end(); ++handle) {
-        if (!is_active_and_ours(**handle) || !is_complete(**handle)) break;
-        const auto& request = static_cast<const Request&>(**handle);
-        if (!request.req_persistent &&
-            (request.owners != 1 || !is_clean(request) || is_last_on_communicator(request))) {
-            break;
+    for (; handle != handles.end() && (*handle)->req_start == start_requests; ++handle) {
+        auto& request = static_cast<Request&>(**handle);
+        if (!is_complete(request) || !is_clean(request) || request.queues->requests == 1) break;
+        if (status != nullptr) [[unlikely]] {
+            OMPI_COPY_STATUS(status, request.req_status, true);
+            ++status;
         }
-        if (!finish<recycle>(*handle, status)) break;
-        if (status != nullptr) status++->MPI_ERROR = MPI_SUCCESS;
+        *handle = &ompi_request_null.request;
+        recycle(request);
     }
     return static_cast<std::size_t>(handle - handles.begin());
 }
@@ -92,7 +91,8 @@ int wait_all(std::size_t count, ompi_request_t** handles, ompi_status_public_t* 
             if (!failed && wait_and_finish(handles[index], status)) [[likely]] {
                 if (status != nullptr) status->MPI_ERROR = MPI_SUCCESS;
                 const std::span rest = std::span(handles, count).subspan(index + 1);
-                if (rest.size() > 1) index += finish_ready(rest, status_at(index + 1));
+                if (rest.size() > 1 && handles[index] == &ompi_request_null.request)
+                    index += finish_ready(rest, status_at(index + 1));
             } else if (const int code = wait_for_other(handles[index], status, failed)) {
                 result = code;
             }

@@ -10,11 +10,18 @@ void RingReader::fail_corrupt() {
 }
 
 // A reader right behind a stream takes each line back after every record, and the sender then waits
-// a round trip for each. A short time away lets the sender get whole lines ahead.
+// a round trip for each. A short time away lets the sender get whole lines ahead. It grows
+// with the streak, so that a short burst loses little.
 [[gnu::noinline]] void Inbound::hold_back() {
-    const std::chrono::nanoseconds time_away{streaming_->has_used_pool() ? 1000 : 400};
-    streak_ = longest_unhurried_streak;
-    if (streaming_->has_packet()) return;
+    using std::chrono::nanoseconds;
+    constexpr nanoseconds time_per_record{25};
+    constexpr nanoseconds longest_time_away{1000};
+    constexpr unsigned longest_pooled_burst = 12;
+    const bool pooled = streaming_->has_used_pool();
+    held_at_ = streak_;
+    if (streaming_->has_packet() || (pooled && streak_ <= longest_pooled_burst)) return;
+    const nanoseconds time_away =
+        pooled ? longest_time_away : std::min(streak_ * time_per_record, longest_time_away / 2);
     const auto until = std::chrono::steady_clock::now() + time_away;
     while (std::chrono::steady_clock::now() < until) {
     }
@@ -26,7 +33,8 @@ unsigned Inbound::poll() {
     if (--until_review_ == 0) [[unlikely]]
         review_watched();
     // What arrives after this process has sent something may be an answer, and is urgent.
-    if (turn_.records() == 0 && streak_ > longest_unhurried_streak) [[unlikely]]
+    if (turn_.records() == 0 && streak_ > longest_unhurried_streak && streak_ != held_at_)
+        [[unlikely]]
         hold_back();
     unsigned delivered = 0;
     for (auto reader = watched_.begin(); reader != watched_.end(); ++reader) {

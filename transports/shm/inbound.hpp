@@ -29,19 +29,21 @@ public:
 
     // Delivers up to a batch of packets and counts them. False if the inbox asked for no more.
     [[gnu::always_inline]] bool drain(unsigned& delivered) {
-        for (unsigned left = batch; left > 0; --left) {
-            const std::uint64_t word = next_header();
+        Ring& shared = ring();
+        for (const unsigned most = delivered + batch; delivered != most;) {
+            std::uint64_t& record = shared.header_at(position_);
+            const std::uint64_t word = std::atomic_ref(record).load(std::memory_order_acquire);
             if (word == 0) break;
             const auto header = std::bit_cast<RecordHeader>(word);
             if (header.length > max_inline) [[unlikely]]
                 fail_corrupt();
-            Bytes packet(ring().body_at(position_), header.length);
+            Bytes packet(reinterpret_cast<const std::byte*>(&record + 1), header.length);
             position_ = after_record(position_, header.length);
             last_length_ = header.length;
-            prefetch<Intent::read>(&ring().header_at(position_), 2 * cache_line);
+            prefetch<Intent::read>(&shared.header_at(position_), 2 * cache_line);
             if (header.form != inline_form) [[unlikely]]
                 packet = pooled(packet);
-            const bool wanted = inbox_.deliver(label_in(word), packet);
+            const bool wanted = inbox_.deliver(std::bit_cast<Label>(word), packet);
             ++delivered;
             if (position_ >= publish_at_) [[unlikely]]
                 publish();
@@ -107,7 +109,7 @@ public:
 
 private:
     static constexpr unsigned polls_per_review = 2048;
-    static constexpr unsigned longest_unhurried_streak = 12;
+    static constexpr unsigned longest_unhurried_streak = 2;
     static constexpr std::size_t always_watched = 2;
 
     void hold_back();
@@ -122,6 +124,7 @@ private:
     unsigned until_review_ = polls_per_review;
     const RingReader* streaming_ = nullptr;
     unsigned streak_ = 0;  // packets in a row from that ring, with the inbox wanting more
+    unsigned held_at_ = 0;
     Door& door_;
     Host& host_;
     std::map<ProcessId, RingReader> readers_;

@@ -38,11 +38,8 @@ struct RecordHeader {
 inline constexpr std::uint8_t inline_form = 1;
 inline constexpr std::uint8_t pooled_form = 2;
 
-// A header starts as a Label does, which spares taking it apart.
-inline Label label_in(std::uint64_t header) {
-    static_assert(offsetof(Label, kind) == offsetof(RecordHeader, kind));
-    return std::bit_cast<Label>(header);
-}
+// A header is a Label with its spare bytes filled in, which spares taking it apart.
+static_assert(offsetof(Label, kind) == offsetof(RecordHeader, kind));
 
 struct PoolSpan {
     std::uint32_t offset;

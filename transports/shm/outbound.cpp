@@ -107,11 +107,12 @@ template <class Fill>
     Ring& ring = ring_;
     const std::uint64_t at = position_;
     const std::uint64_t next = position_ = after_record(at, length);
-    const RecordHeader header{label.word, label.kind, form, static_cast<std::uint16_t>(length)};
+    const RecordHeader rest{.form = form, .length = static_cast<std::uint16_t>(length)};
     std::atomic_ref(ring.header_at(next)).store(0, std::memory_order_relaxed);
     fill(ring.body_at(at));
     std::atomic_ref(ring.header_at(at))
-        .store(std::bit_cast<std::uint64_t>(header), std::memory_order_release);
+        .store(std::bit_cast<std::uint64_t>(label) | std::bit_cast<std::uint64_t>(rest),
+               std::memory_order_release);
     base_.inbound.turn().note_record(&ring.header_at(next));
     if (next % cache_line == 0)
         prefetch<Intent::write>(&ring.header_at(next + cache_line), ring_prefetch);

@@ -2,8 +2,6 @@
 
 #include <cstdint>
 
-#include "base/bytes.hpp"
-
 #ifdef __x86_64__
 #include <immintrin.h>
 #endif
@@ -54,21 +52,24 @@ bool has_avx2() {
     return __builtin_cpu_supports("avx2");
 }
 
+const CopyKernel stream_lines = has_avx2() ? stream_avx2 : copy_portably;
+
+// A release store does not order streaming stores.
+void finish_streams() { _mm_sfence(); }
+
 }  // namespace
 
 const CopyKernel copy_long = has_avx2() ? copy_avx2 : copy_portably;
-const CopyKernel stream_lines = has_avx2() ? stream_avx2 : copy_portably;
-
-void finish_streams() { _mm_sfence(); }
 
 #else
+
+const CopyKernel stream_lines = copy_portably;
+
+void finish_streams() {}
 
 }  // namespace
 
 const CopyKernel copy_long = copy_portably;
-const CopyKernel stream_lines = copy_portably;
-
-void finish_streams() {}
 
 #endif
 
@@ -86,6 +87,19 @@ void copy_streaming(std::byte* to, const std::byte* from, std::size_t count) {
     copy_short(to, from, head);
     stream_lines(to + head, from + head, count - head - tail);
     copy_short(to + count - tail, from + count - tail, tail);
+    finish_streams();
+}
+
+void stream_padded(std::byte* start, Bytes prefix, Bytes payload) {
+    std::array<std::byte, longest_streamed_prefix> head{};
+    std::array<std::byte, cache_line> tail{};
+    const std::size_t head_bytes = round_up(prefix.size(), cache_line);
+    const std::size_t whole = payload.size() - payload.size() % cache_line;
+    copy_bytes(head.data() + head_bytes - prefix.size(), prefix.data(), prefix.size());
+    copy_short(tail.data(), payload.data() + whole, payload.size() - whole);
+    stream_lines(start - head_bytes, head.data(), head_bytes);
+    stream_lines(start, payload.data(), whole);
+    stream_lines(start + whole, tail.data(), round_up(payload.size() - whole, cache_line));
     finish_streams();
 }
 

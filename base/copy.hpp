@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstring>
 
+#include "base/bytes.hpp"
+
 namespace godwit {
 
 // The source and the target never overlap.
@@ -14,12 +16,14 @@ using CopyKernel = void (*)(std::byte* to, const std::byte* from, std::size_t co
 // alignments.
 extern const CopyKernel copy_long;
 
-// Writes whole lines around the caches, which spares taking each away from a distant core.
-// A release store does not order these writes; `finish_streams` does.
-extern const CopyKernel stream_lines;
-void finish_streams();
-// Both of those, for any range longer than a line.
+// Writes around the caches, which spares taking each line away from a distant core. The count must
+// be above longest_short_copy.
 void copy_streaming(std::byte* to, const std::byte* from, std::size_t count);
+
+// The same for a payload at the start of a line, with a prefix just before it. Zeros fill up the
+// first and last lines, because one cached store would make the copy wait for the distant core.
+void stream_padded(std::byte* start, Bytes prefix, Bytes payload);
+inline constexpr std::size_t longest_streamed_prefix = 2 * cache_line;
 
 // For memory that no other core holds; any count.
 void copy_within(std::byte* to, const std::byte* from, std::size_t count);

@@ -208,6 +208,36 @@ TEST(Collectives, NonblockingOnesOverlapWithMessages) {
     }
 }
 
+// Rank 0 sends only when the others have done their part of a collective that they never look at.
+TEST(Collectives, NonblockingOnesProgressInsideTestsAndProbes) {
+    const std::array<void (*)(MPI_Request&, int&), 3> polls{
+        [](MPI_Request& receive, int& done) { MPI_Test(&receive, &done, MPI_STATUS_IGNORE); },
+        [](MPI_Request& receive, int& done) {
+            int index = 0;
+            MPI_Testany(1, &receive, &index, &done, MPI_STATUS_IGNORE);
+        },
+        [](MPI_Request&, int& done) { MPI_Iprobe(0, 2, job.comm, &done, MPI_STATUS_IGNORE); }};
+    for (const auto poll : polls) {
+        std::vector<int> sums = ascending(100, job.rank);
+        MPI_Request collective = MPI_REQUEST_NULL;
+        MPI_Iallreduce(MPI_IN_PLACE, sums.data(), 100, MPI_INT, MPI_SUM, job.comm, &collective);
+        if (job.rank == 0) {
+            wait(collective);
+            for (int rank = 1; rank < job.size; ++rank) {
+                for (const int tag : {1, 2}) MPI_Send(nullptr, 0, MPI_INT, rank, tag, job.comm);
+            }
+        } else {
+            MPI_Request receive = MPI_REQUEST_NULL;
+            MPI_Irecv(nullptr, 0, MPI_INT, 0, 1, job.comm, &receive);
+            for (int done = 0; done == 0;) poll(receive, done);
+            wait(receive);
+            MPI_Recv(nullptr, 0, MPI_INT, 0, 2, job.comm, MPI_STATUS_IGNORE);
+            wait(collective);
+        }
+        EXPECT_TRUE(sums == summed(100));
+    }
+}
+
 // Needs a temporary directory that all ranks share.
 TEST(Files, CollectiveWriteThroughAnInterleavedView) {
     int id = getpid();

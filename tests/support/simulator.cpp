@@ -89,7 +89,9 @@ private:
     }
     How draw_how() {
         return {random_.percent(25), random_.percent(15), random_.percent(30),
-                random_.percent(20) ? 1U : 0U};
+                random_.percent(other_context_percent_)
+                    ? static_cast<unsigned>(random_.between(1, last_context_))
+                    : 0U};
     }
 
     std::size_t draw_size() {
@@ -201,6 +203,9 @@ private:
     Random random_;
     World world_;
     const std::size_t tags_ = random_.one_of<std::size_t>({1, 3, 40});
+    // Some runs have more communicators than a peer has slots.
+    const unsigned last_context_ = random_.one_of({1U, 1U, slot_count + 2});
+    const unsigned other_context_percent_ = last_context_ == 1 ? 20 : 80;
     const bool has_long_messages_ = random_.percent(10);
     unsigned send_percent_ = 0;
     std::vector<std::size_t> wake_step_;  // each rank computes until then

@@ -18,6 +18,8 @@ constexpr std::size_t shortest_stream = 1536;
 // In a rally the lines are ours already, which makes a cached copy cheaper.
 constexpr std::size_t shortest_stream_in_rally = 2816;
 
+static_assert(min_packet <= longest_streamed_prefix);
+
 // The receiver copies one fragment out while the sender copies the next one in. Streaming stores
 // cost a fence per fragment, so theirs are longer. Equal lengths leave no stub at the end.
 std::size_t fragment_length(std::size_t message_bytes, bool streaming) {
@@ -75,24 +77,12 @@ bool Outbound::streams(std::size_t length) const {
            (length >= shortest_stream_in_rally || !base_.inbound.turn().is_rally());
 }
 
-// In the pool a payload starts a line, and the rest of its first and last lines is padding. They
-// are streamed whole, because one cached store would wait for the receiver's core.
+// In the pool a payload starts a line, and the rest of its first and last lines is padding.
 void Outbound::fill(std::byte* room, Bytes prefix, Bytes payload) const {
     std::byte* const start = room + prefix.size();
-    if (!streams(payload.size())) {
-        copy_bytes(room, prefix.data(), prefix.size());
-        return copy_bytes(start, payload.data(), payload.size());
-    }
-    std::array<std::byte, min_packet> head{};
-    std::array<std::byte, cache_line> tail{};
-    const std::size_t head_bytes = round_up(prefix.size(), cache_line);
-    const std::size_t whole = payload.size() - payload.size() % cache_line;
-    copy_bytes(head.data() + head_bytes - prefix.size(), prefix.data(), prefix.size());
-    copy_short(tail.data(), payload.data() + whole, payload.size() - whole);
-    stream_lines(start - head_bytes, head.data(), head_bytes);
-    stream_lines(start, payload.data(), whole);
-    stream_lines(start + whole, tail.data(), round_up(payload.size() - whole, cache_line));
-    finish_streams();
+    if (streams(payload.size())) return stream_padded(start, prefix, payload);
+    copy_bytes(room, prefix.data(), prefix.size());
+    copy_bytes(start, payload.data(), payload.size());
 }
 
 [[gnu::noinline]] void Outbound::ring_bell() {

@@ -5,6 +5,7 @@
 #include <list>
 
 #include "base/bytes.hpp"
+#include "base/copy.hpp"
 #include "base/intrusive_list.hpp"
 #include "base/text.hpp"
 #include "tests/support/failure.hpp"
@@ -90,6 +91,53 @@ TEST(Bytes, TakeReadsUnalignedValuesAndNeverPastTheEnd) {
     EXPECT_TRUE(mentions(failure_of([&] { take_bytes(input, SIZE_MAX); }), {"truncated"}));
     EXPECT_EQ(take<std::uint16_t>(input), 7);
     EXPECT_TRUE(input.empty());
+}
+
+// Memory that a copy writes into, and what it should hold afterwards.
+struct Canvas {
+    static constexpr std::size_t start = 3 * cache_line;
+
+    Canvas() {
+        actual.fill(std::byte{0xee});
+        expected = actual;
+    }
+    void expect(std::size_t at, Bytes bytes) { std::ranges::copy(bytes, &expected[at]); }
+
+    alignas(cache_line) std::array<std::byte, 16 * cache_line> actual{};
+    std::array<std::byte, 16 * cache_line> expected{};
+};
+
+TEST(Copy, EveryKernelWritesItsRangeAndNothingElse) {
+    const std::array<CopyKernel, 3> kernels{[](std::byte* to, const std::byte* from,
+                                               std::size_t count) { copy_bytes(to, from, count); },
+                                            copy_within, copy_streaming};
+    for (const CopyKernel copy : kernels) {
+        for (std::size_t shift = 0; shift < cache_line; ++shift) {
+            for (std::size_t count = copy == copy_streaming ? 65 : 0; count < 300; ++count) {
+                Canvas canvas;
+                const Bytes source = pattern(count, count);
+                copy(&canvas.actual[Canvas::start + shift], source.data(), count);
+                canvas.expect(Canvas::start + shift, source);
+                ASSERT_TRUE(canvas.actual == canvas.expected) << count << " bytes at " << shift;
+            }
+        }
+    }
+}
+
+TEST(Copy, APaddedStreamFillsItsOwnLinesOnly) {
+    const std::array<std::byte, 12 * cache_line> zeros{};
+    for (const std::size_t before : {0, 1, 32, 64, 65, 128}) {
+        for (std::size_t count = 0; count < 300; ++count) {
+            Canvas canvas;
+            stream_padded(&canvas.actual[Canvas::start], pattern(1, before), pattern(2, count));
+            const std::size_t head = round_up(before, cache_line);
+            canvas.expect(Canvas::start - head,
+                          Bytes(zeros).first(head + round_up(count, cache_line)));
+            canvas.expect(Canvas::start - before, pattern(1, before));
+            canvas.expect(Canvas::start, pattern(2, count));
+            ASSERT_TRUE(canvas.actual == canvas.expected) << before << " + " << count << " bytes";
+        }
+    }
 }
 
 TEST(Error, AnExhaustedLimitComesWithItsCure) {

@@ -160,6 +160,44 @@ TEST(Eager, AContextThatIsUsedAgainStartsEmpty) {
     EXPECT_TRUE(world.is_clean());
 }
 
+TEST(Eager, AFewCommunicatorsInTurnNeedOneEnvelopeEach) {
+    World world;
+    unsigned envelopes = 0;
+    world.network().tap = [&](ProcessId, ProcessId, Label label, Bytes) {
+        if (kind_in(label) == Kind::eager || kind_in(label) == Kind::synchronous) ++envelopes;
+        return true;
+    };
+    for (unsigned count = 0; count < 5 * slot_count; ++count) {
+        const How how{.synchronous = count % 3 == 0, .context = count % slot_count};
+        ASSERT_TRUE(transfers(world, 8, 8, how, how));
+    }
+    EXPECT_EQ(envelopes, slot_count);
+}
+
+TEST(Eager, AMessageToTheRankItselfGoesStraightIntoAPostedReceive) {
+    World world;
+    for (unsigned bits = 0; bits < 8; ++bits) {
+        const std::size_t capacity = (bits & 4) != 0 ? 30'001 : 100'000;
+        const TestReceive& receive = world[0].receive(-1, 5, capacity, {(bits & 1) != 0});
+        const TestSend& send = world[0].send(0, 5, 100'000, {(bits & 2) != 0});
+        EXPECT_TRUE(send.done && receive.got(send)) << bits;
+    }
+}
+
+TEST(Rendezvous, ReceivesThatOutgrowTheCacheTogetherArriveWhole) {
+    World world(forcing("copy", {.capabilities = {.max_packet = 32 * KiB + 1}}));
+    constexpr int messages = 8;
+    constexpr std::size_t size = 1600 * KiB + 3;
+    for (int tag = 0; tag < messages; ++tag) {
+        world[0].send(1, tag, size);
+        world[1].receive(0, tag, size);
+    }
+    world.settle();
+    for (int tag = 0; tag < messages; ++tag)
+        EXPECT_TRUE(world[1].receives[tag].got(world[0].sends[tag]));
+    EXPECT_EQ(world[1].engine().commons().backlog.bytes(), 0U);
+}
+
 TEST(Eager, AReceiveCanBeCancelledUntilItIsMatched) {
     World world;
     TestReceive& withdrawn = world[1].receive(-1, -1, 8);

@@ -78,10 +78,10 @@ std::string Port::describe(const Path& path) const {
     const auto gids = info_.address.gids();
     const auto own = std::ranges::find(gids, path.gid_index, &Gid::index);
     const bool by_lid = own == gids.end() || own->kind == Gid::Kind::infiniband;
-    return concat(name(), " to ",
-                  by_lid ? concat("LID ", path.lid) : Gid{path.gid, 0, own->kind}.describe(), " (",
-                  by_lid ? "" : concat("GID index ", +path.gid_index, ", "), "MTU ",
-                  format_size(mtu_bytes(path.mtu)), ")");
+    const std::string kind = by_lid ? "InfiniBand"
+                                    : concat(own->kind == Gid::Kind::roce1 ? "RoCE v1" : "RoCE v2",
+                                             ", GID index ", +path.gid_index);
+    return concat(name(), " (", kind, ", MTU ", format_size(mtu_bytes(path.mtu)), ")");
 }
 
 ibv_ah_attr Port::attributes(const Path& path) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -21,6 +22,7 @@ struct Capabilities {
     bool put = false;
     std::string rma_obstacle;          // why get or put is missing
     std::size_t max_rma = unlimited;   // the longest single get or put
+    std::size_t max_put = unlimited;   // a further bound on puts
     bool rma_uses_cpu = false;         // the caller's core copies, so two sides beat one
     std::uint32_t key_format = 0;      // transports with equal values can use each other's keys
     bool registration_cached = false;  // registering a buffer again is almost free
@@ -28,6 +30,8 @@ struct Capabilities {
     // Nominal figures. Of the transports that reach a peer, the lowest latency wins.
     std::uint32_t latency_ns = 0;
     std::uint32_t megabytes_per_second = 0;
+
+    std::size_t longest_rma(bool puts) const { return puts ? std::min(max_rma, max_put) : max_rma; }
 };
 
 }  // namespace godwit

@@ -90,7 +90,7 @@ public:
     virtual void begin_batch() {}
     virtual void end_batch() {}
 
-    // From 1 to max_rma bytes. A finished put is visible to the peer before any later packet.
+    // From 1 to longest_rma bytes. A finished put is visible to the peer before any later packet.
     virtual RmaResult get(const Rma& /*rma*/, Completion& /*done*/) { return RmaResult::denied; }
     virtual RmaResult put(const Rma& /*rma*/, Completion& /*done*/) { return RmaResult::denied; }
 

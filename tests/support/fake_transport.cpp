@@ -191,8 +191,8 @@ private:
 
     RmaResult start(bool is_get, const Rma& rma, Completion& done) {
         transport_.enter();
-        hold_to(!rma.local.empty() && rma.local.size() <= capabilities_.max_rma,
-                "a get or put moves from 1 to max_rma bytes");
+        hold_to(!rma.local.empty() && rma.local.size() <= capabilities_.longest_rma(!is_get),
+                "a get or put moves from 1 to longest_rma bytes");
         if (started_ >= network_.options.rma_before_denial) {
             capabilities_.get = capabilities_.put = false;
             capabilities_.rma_obstacle = "the fake transport has stopped allowing it";
@@ -302,6 +302,7 @@ FakeOptions FakeOptions::awkward(std::uint64_t seed) {
     capabilities.max_packet = random.one_of<std::size_t>({min_packet, 131, 1000, 8 * KiB});
     capabilities.eager_bytes = random.one_of<std::size_t>({min_packet, 1000, 8 * KiB});
     capabilities.max_rma = random.one_of<std::size_t>({777, 16 * KiB, unlimited});
+    capabilities.max_put = seed % 2 == 0 ? 5000 : unlimited;
     capabilities.rma_uses_cpu = random.percent(50);
     capabilities.registration_cached = random.percent(50);
     const std::vector<MemoryMode> modes = workable_memory_modes();

@@ -37,6 +37,7 @@ public:
         });
         writers_ = {queues_.begin(), apart};
         readers_ = apart == queues_.end() ? writers_ : std::span(apart, queues_.end());
+        if (apart != queues_.end()) capabilities_.max_put = longest_soft_roce_write;
         capabilities_.inline_bytes =
             inline_payload(main_.lane.queue.max_inline, sizeof(PacketHeader));
         if (capabilities_.inline_bytes > 0) inline_end_ = capabilities_.inline_bytes + 1;
@@ -155,6 +156,9 @@ public:
 private:
     // Below this much for each port, a second request costs more than it gains.
     static constexpr std::size_t least_stripe = 32 * KiB;
+    // Soft-RoCE does not count a partly delivered write as progress, so seven losses anywhere in
+    // one write use up its retries.
+    static constexpr std::size_t longest_soft_roce_write = 16 * KiB;
     static constexpr std::uint32_t buffers_per_signal = 8;
 
     struct Queue {

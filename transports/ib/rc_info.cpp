@@ -36,10 +36,11 @@ std::string describe_lanes(const Connection& connection) {
     for (const Lane& lane : connection.lanes) {
         if (lane.there.only_reads == 0) routes.push_back(lane.port->describe(lane.there));
     }
-    return concat(routes.size() > 1 ? "striped over " : "", join(routes, " and "),
-                  routes.size() < connection.lanes.size()
-                      ? ", with reads kept apart, as Soft-RoCE needs on a lossy link"
-                      : "");
+    return concat(
+        routes.size() > 1 ? "striped over " : "", join(routes, " and "),
+        routes.size() < connection.lanes.size()
+            ? ", with reads kept apart and short writes, as Soft-RoCE needs on a lossy link"
+            : "");
 }
 
 }  // namespace godwit::ib

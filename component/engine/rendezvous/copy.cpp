@@ -68,7 +68,7 @@ bool CopyReceiver::advance() {
         getting_ = std::min(next_get_, fetch.gotten - fetch.done);
         next_get_ = std::min(next_get_ * 2, long_window);
         const std::size_t offset = fetch.gotten - getting_;
-        mover_.emplace(&Channel::get);
+        mover_.emplace(Mover::Verb::get);
         mover_->start({.local = {fetch.receive.buffer.data + offset, getting_},
                        .remote = fetch.offer.payload.memory + offset});
     }

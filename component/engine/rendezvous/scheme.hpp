@@ -63,7 +63,7 @@ protected:
     Step locate_source();
 
     std::optional<RemoteMemory> source_;
-    Mover mover_{&Channel::get};
+    Mover mover_{Mover::Verb::get};
 };
 
 // These throw Error if the window cannot be registered.
@@ -111,7 +111,7 @@ protected:
     bool decline(std::string_view reason);
 
     Setup setup_;
-    Mover mover_{&Channel::put};
+    Mover mover_{Mover::Verb::put};
 };
 
 std::unique_ptr<Service> serve_get(const Service::Setup& setup);

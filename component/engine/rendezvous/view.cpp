@@ -27,11 +27,12 @@ View::View(const Route& route, const Buffer& buffer, std::size_t offset, std::si
 
 Step Mover::advance(Outlet& outlet) {
     Channel& channel = *outlet.route.channel;
+    const bool puts = verb_ == Verb::put;
+    const std::size_t longest = channel.capabilities().longest_rma(puts);
     while (!rest_.local.empty() && !denied_) {
         Rma piece = rest_;
-        piece.local =
-            piece.local.first(std::min(piece.local.size(), channel.capabilities().max_rma));
-        const RmaResult result = (channel.*verb_)(piece, done_);
+        piece.local = piece.local.first(std::min(piece.local.size(), longest));
+        const RmaResult result = puts ? channel.put(piece, done_) : channel.get(piece, done_);
         if (result == RmaResult::busy) return Step::waiting;
         denied_ = result == RmaResult::denied;
         rest_.local = rest_.local.subspan(piece.local.size());

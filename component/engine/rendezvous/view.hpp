@@ -48,7 +48,7 @@ enum class Step : std::uint8_t { waiting, finished, failed };
 // One get or put of any length, in as many pieces and attempts as the channel needs.
 class Mover {
 public:
-    using Verb = RmaResult (Channel::*)(const Rma&, Completion&);
+    enum class Verb : bool { get, put };
 
     explicit Mover(Verb verb) : verb_(verb) {}
 

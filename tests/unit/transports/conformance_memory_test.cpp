@@ -67,7 +67,7 @@ public:
     // Starts every piece before it waits for any. False if denied.
     bool run(std::size_t piece) {
         Channel& channel = caller_.channel(peer_);
-        piece = std::min(piece, channel.capabilities().max_rma);
+        piece = std::min(piece, channel.capabilities().longest_rma(op_ == Op::put));
         RmaResult result = RmaResult::started;
         for (std::size_t at = 0; at < size_ && result == RmaResult::started; at += piece) {
             const std::size_t length = std::min(piece, size_ - at);

@@ -54,7 +54,7 @@ public:
     // Among this process's ports, as in Path::port.
     std::uint8_t index() const { return info_.address.port; }
     bool is_up() const;
-    // "mlx5_0:1 to LID 7 (MTU 4 KiB)"
+    // "mlx5_0:1 (InfiniBand, MTU 4 KiB)". It has no address, so equal paths share one report.
     std::string describe(const Path& path) const;
 
     ibv_ah_attr attributes(const Path& path) const;

@@ -15,8 +15,7 @@ bool Channel::send(Label label, Bytes payload) {
     return true;
 }
 
-std::optional<std::size_t> Channel::send_part(Label label, Bytes prefix, Bytes payload,
-                                              std::size_t /*message_bytes*/) {
+std::optional<std::size_t> Channel::send_part(Label label, Bytes prefix, Bytes payload) {
     const std::size_t length = std::max<std::size_t>(prefix.size() + payload.size(), 1);
     const MutableBytes room = reserve(std::min(length, min_packet), length);
     if (room.empty()) return std::nullopt;

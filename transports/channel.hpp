@@ -81,10 +81,8 @@ public:
     virtual bool send(Label label, Bytes payload);
 
     // Sends `prefix` (under min_packet bytes) and as much of `payload` as suits the transport, at
-    // least one byte of it if there is any. Gives that count, or nothing if busy. `payload` is the
-    // rest of a message of `message_bytes`.
-    virtual std::optional<std::size_t> send_part(Label label, Bytes prefix, Bytes payload,
-                                                 std::size_t message_bytes);
+    // least one byte of it if there is any. Gives that count, or nothing if busy.
+    virtual std::optional<std::size_t> send_part(Label label, Bytes prefix, Bytes payload);
 
     // Between these, packets, gets and puts may be held back to share one doorbell.
     virtual void begin_batch() {}

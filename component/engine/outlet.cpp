@@ -23,7 +23,7 @@ bool Outlet::push(Label label, Bytes prefix, const Buffer& buffer, std::size_t& 
     Channel& channel = *route.channel;
     const std::size_t left = end - offset;
     if (buffer.contiguous()) {
-        const auto taken = channel.send_part(label, prefix, {buffer.data + offset, left}, end);
+        const auto taken = channel.send_part(label, prefix, {buffer.data + offset, left});
         if (!taken) return false;
         offset += *taken;
     } else {

@@ -169,11 +169,9 @@ public:
         return Channel::send(label, payload);
     }
 
-    std::optional<std::size_t> send_part(Label label, Bytes prefix, Bytes payload,
-                                         std::size_t message_bytes) override {
+    std::optional<std::size_t> send_part(Label label, Bytes prefix, Bytes payload) override {
         hold_to(prefix.size() < min_packet, "a prefix is under min_packet bytes");
-        hold_to(payload.size() <= message_bytes, "a part is no longer than its message");
-        return Channel::send_part(label, prefix, payload, message_bytes);
+        return Channel::send_part(label, prefix, payload);
     }
 
     void begin_batch() override { transport_.enter(); }

@@ -26,7 +26,7 @@ std::optional<std::size_t> Stream::offer(Way way, Label label, Bytes payload) {
     }
     const std::size_t prefix = std::min(payload.size(), std::size_t{attempts_} * 37 % min_packet);
     const Bytes rest = payload.subspan(prefix);
-    const auto taken = channel_.send_part(label, payload.first(prefix), rest, rest.size());
+    const auto taken = channel_.send_part(label, payload.first(prefix), rest);
     if (!taken) return std::nullopt;
     require(*taken <= rest.size() && (*taken > 0 || rest.empty()), "send_part took ", *taken,
             " of ", rest.size(), " bytes");

@@ -55,13 +55,12 @@ public:
         return true;
     }
 
-    std::optional<std::size_t> send_part(Label label, Bytes prefix, Bytes payload,
-                                         std::size_t message_bytes) override {
+    std::optional<std::size_t> send_part(Label label, Bytes prefix, Bytes payload) override {
         // All but the last part fill whole MTUs.
         if (prefix.size() + payload.size() > rc_max_packet) {
             payload = payload.first(8 * KiB - sizeof(PacketHeader) - prefix.size());
         }
-        return Channel::send_part(label, prefix, payload, message_bytes);
+        return Channel::send_part(label, prefix, payload);
     }
 
     MutableBytes reserve(std::size_t /*least*/, std::size_t most) override {

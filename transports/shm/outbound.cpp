@@ -7,34 +7,30 @@
 namespace godwit::shm {
 namespace {
 
-constexpr std::size_t shortest_fragment = 4 * KiB;
+// The receiver copies one packet out while the sender copies the next one in. Shorter ones start
+// that overlap sooner, but lose more than they gain as soon as both ranks send.
+constexpr std::size_t longest_packet = 32 * KiB;
+// The rest of a slab is used if it has this much room.
+constexpr std::size_t shortest_room = 4 * KiB;
 constexpr std::size_t longest_fragment = 32 * KiB;
 // The sender keeps taking this much of the ring back from the receiver, whose CPU reads ahead.
 constexpr std::size_t ring_prefetch = 8 * cache_line;
 // And this much of the pool after a short packet; for longer ones the CPU does it unasked.
 constexpr std::size_t pool_prefetch = 2 * KiB;
-// A streaming copy has a fixed cost that shorter ones cannot repay.
+// A streaming copy has a fixed cost that shorter ones cannot repay. A burst hides some of it, and
+// in a rally the lines are ours already, which makes a cached copy cheaper.
+constexpr std::size_t shortest_stream_in_burst = 1280;
 constexpr std::size_t shortest_stream = 1536;
-// In a rally the lines are ours already, which makes a cached copy cheaper.
 constexpr std::size_t shortest_stream_in_rally = 2816;
+// Between near cores, lines of the pool that are ours beat lines of the ring that are being polled.
+constexpr std::size_t longest_inline_in_near_rally = 2 * cache_line - sizeof(RecordHeader);
 
 static_assert(min_packet <= longest_streamed_prefix);
-
-// The receiver copies one fragment out while the sender copies the next one in. Streaming stores
-// cost a fence per fragment, so theirs are longer. Equal lengths leave no stub at the end.
-std::size_t fragment_length(std::size_t message_bytes, bool streaming) {
-    const std::size_t longest =
-        streaming ? std::clamp(message_bytes / 2, 2 * shortest_fragment, longest_fragment)
-                  : std::clamp(message_bytes / 8, shortest_fragment, longest_fragment);
-    if (message_bytes <= longest || longest == longest_fragment) return longest;
-    const std::size_t fragments = (message_bytes + longest - 1) / longest;
-    return round_up(message_bytes / fragments + 1, cache_line);
-}
 
 }  // namespace
 
 Capabilities best_capabilities() {
-    return {.max_packet = shortest_fragment,
+    return {.max_packet = longest_packet,
             .inline_bytes = max_inline,
             .eager_bytes = 256 * KiB,
             .get = true,
@@ -73,8 +69,10 @@ bool Outbound::look_for_room() {
 }
 
 bool Outbound::streams(std::size_t length) const {
-    return length >= shortest_stream && distance_.is_far() &&
-           (length >= shortest_stream_in_rally || !base_.inbound.turn().is_rally());
+    if (length < shortest_stream_in_burst || !distance_.is_far()) return false;
+    const Turn& turn = base_.inbound.turn();
+    return turn.is_burst() ||
+           length >= (turn.is_rally() ? shortest_stream_in_rally : shortest_stream);
 }
 
 // In the pool a payload starts a line, and the rest of its first and last lines is padding.
@@ -121,17 +119,20 @@ bool Outbound::send(Label label, Bytes payload) {
 
 [[gnu::noinline]] bool Outbound::send_otherwise(Label label, Bytes payload) {
     if (!ring_has_room()) return false;
-    if (payload.size() <= max_inline) {
-        const std::size_t head = std::min(payload.size(), first_line_bytes);
-        copy_bytes(ring_.body_at(position_) + head, payload.data() + head, payload.size() - head);
-        publish(label, inline_form, payload.size(),
-                [&](std::byte* body) { copy_short(body, payload.data(), head); });
-        return true;
+    const bool near_rally = base_.inbound.turn().is_rally() && !distance_.is_far();
+    if (payload.size() > (near_rally ? longest_inline_in_near_rally : max_inline)) {
+        const MutableBytes room = base_.pool.reserve(tenancy_, payload.size(), payload.size(), 0);
+        if (!room.empty()) {
+            fill(room.data(), {}, payload);
+            publish_room(label, room);
+            return true;
+        }
+        if (payload.size() > max_inline) return false;
     }
-    const MutableBytes room = base_.pool.reserve(tenancy_, payload.size(), payload.size(), 0);
-    if (room.empty()) return false;
-    fill(room.data(), {}, payload);
-    publish_room(label, room);
+    const std::size_t head = std::min(payload.size(), first_line_bytes);
+    copy_bytes(ring_.body_at(position_) + head, payload.data() + head, payload.size() - head);
+    publish(label, inline_form, payload.size(),
+            [&](std::byte* body) { copy_short(body, payload.data(), head); });
     return true;
 }
 
@@ -142,7 +143,7 @@ MutableBytes Outbound::find_room(std::size_t wanted, std::size_t longest, std::s
     if (wanted > max_inline) {
         const std::size_t most = std::min(wanted, longest);
         const MutableBytes room =
-            base_.pool.reserve(tenancy_, std::min(most, shortest_fragment), most, aligned);
+            base_.pool.reserve(tenancy_, std::min(most, shortest_room), most, aligned);
         if (!room.empty() || !tenancy_.leases.empty()) return room;
     }
     return {ring_.body_at(position_), std::min(wanted, max_inline)};
@@ -156,21 +157,15 @@ void Outbound::publish_room(Label label, Bytes used) {
     publish(label, pooled_form, sizeof span,
             [span](std::byte* to) { std::memcpy(to, &span, sizeof span); });
     distance_.tick();
-    Turn& turn = base_.inbound.turn();
-    turn.note_pooled(used.size());
     if (streamed) return;
     base_.pool.expect(used.size());
-    if (turn.records() > 1 && used.size() < shortest_fragment)
+    if (base_.inbound.turn().records() > 1 && used.size() < 2 * pool_prefetch)
         base_.pool.prefetch_next(std::min(2 * used.size(), pool_prefetch));
 }
 
-std::optional<std::size_t> Outbound::send_part(Label label, Bytes prefix, Bytes payload,
-                                               std::size_t message_bytes) {
-    // Late in a burst the receiver has enough to do, and short fragments would only add overhead.
-    const std::size_t fragment = fragment_length(
-        std::max(message_bytes, 4 * base_.inbound.turn().pooled_bytes()), distance_.is_far());
+std::optional<std::size_t> Outbound::send_part(Label label, Bytes prefix, Bytes payload) {
     const MutableBytes room =
-        find_room(prefix.size() + payload.size(), prefix.size() + fragment, prefix.size());
+        find_room(prefix.size() + payload.size(), prefix.size() + longest_packet, prefix.size());
     if (room.data() == nullptr) return std::nullopt;
     const std::size_t taken = room.size() - prefix.size();
     fill(room.data(), prefix, payload.first(taken));

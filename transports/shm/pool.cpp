@@ -7,6 +7,8 @@ namespace {
 // A slab rests while this many others are used, by when its lines have left the inner caches of
 // both sides. A longer rotation would only crowd the outer cache and the TLB.
 constexpr std::size_t rotation = 8;
+// The smallest that any CPU has, and as far as its prefetcher runs.
+constexpr std::size_t page = 4 * KiB;
 
 }  // namespace
 
@@ -14,14 +16,16 @@ Pool::Pool()
     : file_(create_sparse_memory("godwit-pool", pool_bytes)),
       memory_(map_memory(file_, pool_bytes, PROT_READ | PROT_WRITE)) {
     for (std::uint32_t slab = slab_count - 1; slab > 0; --slab) free_.push_back(slab);
-    allocate_open_slab();
+    for (std::uint32_t slab = 0; slab <= rotation; ++slab) allocate_slab(slab);
 }
 
-// Most ranks never need more than the slabs of one rotation.
-void Pool::allocate_open_slab() {
-    if (allocated_[open_]) return;
-    allocate(file_, open_ * slab_bytes, slab_bytes);
-    allocated_[open_] = true;
+// Most ranks never need more than one rotation. Touching spares the packets their page faults.
+void Pool::allocate_slab(std::uint32_t slab) {
+    if (allocated_[slab]) return;
+    const std::size_t start = slab * slab_bytes;
+    allocate(file_, start, slab_bytes);
+    for (std::size_t at = start; at < start + slab_bytes; at += page) memory_.get()[at] = {};
+    allocated_[slab] = true;
 }
 
 // A tenant gets no more slabs than it leaves free, so sleeping receivers leave some for the rest.
@@ -37,7 +41,7 @@ bool Pool::admit(Tenancy& tenant, std::size_t bytes) {
     const auto chosen = free_.end() - static_cast<std::ptrdiff_t>(std::min(free_.size(), rotation));
     open_ = *chosen;
     free_.erase(chosen);
-    allocate_open_slab();
+    allocate_slab(open_);
     holders_[open_] = 1;
     next_ = open_ * slab_bytes;
     end_ = next_ + slab_bytes;
@@ -47,7 +51,6 @@ bool Pool::admit(Tenancy& tenant, std::size_t bytes) {
 
 // The receiver's CPU reads on to the end of the page, so the next burst starts on a new one.
 void Pool::prepare_some() {
-    constexpr std::size_t page = 4 * KiB;
     constexpr std::size_t step = 4 * cache_line;
     if (expected_ != 0) {
         next_ = round_up(next_, page);

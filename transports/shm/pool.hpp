@@ -72,7 +72,7 @@ public:
 private:
     void prepare_some();
     bool admit(Tenancy& tenant, std::size_t bytes);
-    void allocate_open_slab();
+    void allocate_slab(std::uint32_t slab);
     void lease(Tenancy& tenant);
     void reclaim();
     void release(std::uint32_t slab);

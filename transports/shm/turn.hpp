@@ -12,13 +12,12 @@ public:
     unsigned records() const { return records_; }
     // Whether the next record is likely to be the only one of its turn.
     bool is_rally() const { return records_ == 0 && last_was_lone_; }
-    std::size_t pooled_bytes() const { return pooled_bytes_; }
+    bool is_burst() const { return records_ > 3; }
 
     void note_record(const void* next_header) {
         ++records_;
         next_header_ = static_cast<const std::byte*>(next_header);
     }
-    void note_pooled(std::size_t bytes) { pooled_bytes_ += bytes; }
 
     // An answer to a lone record is usually followed by another like it. Taking its lines back
     // from the receiver now overlaps that round trip with the way up through MPI and down again.
@@ -31,14 +30,12 @@ public:
                 prefetch<Intent::write>(next_header_, 1);
         }
         records_ = 0;
-        pooled_bytes_ = 0;
     }
 
 private:
     unsigned records_ = 0;
     bool last_was_lone_ = false;
     const std::byte* next_header_ = nullptr;
-    std::size_t pooled_bytes_ = 0;
 };
 
 }  // namespace godwit::shm

@@ -153,6 +153,32 @@ TEST_F(Threads, CancelWakesAThreadThatWaits) {
     MPI_Request_free(&request);
 }
 
+TEST_F(Threads, ABlockedReceiveOutlastsItsCommunicator) {
+    if (job.size == 1) GTEST_SKIP();
+    MPI_Comm comm = MPI_COMM_NULL;
+    MPI_Comm_dup(job.comm, &comm);
+    Buffer buffer(8);
+    if (job.rank == 0) {
+        std::atomic<bool> started = false;
+        const std::jthread receiver([&, same_comm = comm] {
+            started = true;
+            buffer.call(MPI_Recv, job.left, 0, same_comm, MPI_STATUS_IGNORE);
+            EXPECT_EQ(buffer.fault(1), "");
+        });
+        // MPI cannot show that the call has begun.
+        while (!started) std::this_thread::yield();
+        std::this_thread::sleep_for(200ms);
+        MPI_Comm_free(&comm);
+        MPI_Send(nullptr, 0, MPI_BYTE, job.left, 0, job.comm);
+        return;
+    }
+    if (job.right == 0) {
+        MPI_Recv(nullptr, 0, MPI_BYTE, 0, 0, job.comm, MPI_STATUS_IGNORE);
+        Buffer::filled(8, 1).call(MPI_Send, 0, 0, comm);
+    }
+    MPI_Comm_free(&comm);
+}
+
 TEST_F(Threads, CreateCommunicatorsAtOnce) {
     std::array<MPI_Comm, thread_count> parents{};
     for (MPI_Comm& parent : parents) MPI_Comm_dup(job.comm, &parent);

@@ -32,7 +32,7 @@ public:
     Saboteur(FakeNetwork& network, Damage& damage) : network_(network), damage_(damage) {}
 
     bool operator()(ProcessId from, ProcessId to, Label label, Bytes payload) {
-        const auto kind = static_cast<Kind>(label.kind);
+        const Kind kind = kind_in(label);
         Blob packet = blob_of(bytes_of(std::array<std::uint32_t, 2>{label.word, label.kind}));
         append(packet, payload);
         for (Blob& copy : damage_.copies(packet, header_bytes(kind, payload.size()))) {
@@ -87,10 +87,11 @@ void fuzz_packets(Damage& damage) {
         std::size_t room;
         How how;
     };
-    const std::array<Planned, 7> plan{{{8, 8, {}},
+    const std::array<Planned, 8> plan{{{8, 8, {}},
                                        {9, 9, {}},
                                        {250, 250, {}},
                                        {20, 10, {.synchronous = true}},
+                                       {21, 21, {.scattered = true, .synchronous = true}},
                                        {400, 400, {.attended = true}},
                                        {401, 401, {.scattered = true}},
                                        {402, 350, {}}}};

@@ -15,9 +15,13 @@ namespace godwit {
 struct Label {
     std::uint32_t word = 0;
     std::uint8_t kind = 0;
-    // Zero when sending. A transport may use them, and need not clear them again.
-    std::uint8_t spare_byte = 0;
-    std::uint16_t spare_pair = 0;
+
+    // The transport's, and zero when sending. It may leave anything there but `lasting`.
+    std::uint8_t flags = 0;
+    std::uint16_t spare = 0;
+
+    // If Inbox::deliver gives false, the payload stays valid until the next poll begins.
+    static constexpr std::uint8_t lasting = 2;
 };
 
 // Where a transport hands over the packets of one peer, in order and exactly once.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
@@ -14,6 +15,7 @@ class Peer;
 struct Matcher {
     PostedQueue posted;
     UnexpectedQueue unexpected;
+    std::optional<Signature> sought;  // by the last probe that found nothing
 };
 
 struct Communicator {

@@ -87,6 +87,11 @@ void Engine::connect(Peer& peer) {
     peer.sender.open();
 }
 
+void Engine::end_loan() {
+    const Loan loan = std::exchange(commons_.loan, {});
+    loan.message->keep(loan.bytes);
+}
+
 void Engine::advance(Peer& peer) {
     connect(peer);
     peer.advance();

@@ -49,6 +49,10 @@ public:
     static bool cancel(Receive& receive);
 
     static const Message* probe(Communicator& communicator, Signature pattern);
+    // Says that a probe has found nothing, and will look again after the next progress.
+    static void seek(Communicator& communicator, Signature pattern) {
+        communicator.matcher(pattern.tag).sought = pattern;
+    }
     // Takes the message out of matching, to be handed to the `start` below.
     static Message* matched_probe(Communicator& communicator, Signature pattern) {
         return communicator.matcher(pattern.tag).unexpected.take(pattern);
@@ -61,6 +65,8 @@ public:
 
     // Gives the number of events, which is 0 when nothing moved.
     unsigned progress() {
+        if (commons_.loan.message != nullptr) [[unlikely]]
+            end_loan();
         unsigned events = 0;
         for (Transport* const transport : open_) {
             if (transport->needs_poll()) events += transport->poll();
@@ -81,6 +87,7 @@ private:
 
     Peer& peer(ProcessId id);
     Peer& resolve(Communicator& communicator, Rank destination);
+    void end_loan();
     void connect(Peer& peer);
     void advance(Peer& peer);
     unsigned advance_peers();

@@ -10,6 +10,13 @@ namespace godwit {
 
 class Outlet;
 
+// The start of a message that a probe is waiting for. It stays in the transport until the next
+// poll, by when the receive has usually come, and so is copied only once.
+struct Loan {
+    Message* message = nullptr;
+    Bytes bytes;
+};
+
 // What all the peers of one engine share.
 struct Commons {
     Runtime& runtime;
@@ -18,6 +25,7 @@ struct Commons {
     CommunicatorTable communicators;
     IntrusiveList<Outlet> awake;  // of the peers that have work to do outside of delivery
     unsigned events = 0;          // so far; it wraps
+    Loan loan;
     Backlog backlog;
     Recycler<Message, 4096> messages;
 };

@@ -13,8 +13,10 @@ namespace godwit {
 }
 
 // Inlined, so that the copy for briefs loses what only longer messages need.
-[[gnu::always_inline]] inline bool Receiver::on_eager(Kind kind, Slot& slot, Tag tag,
-                                                      std::size_t size, Bytes start) {
+[[gnu::always_inline]] inline bool Receiver::on_eager(Kind kind, Label label, std::size_t size,
+                                                      Bytes start) {
+    Slot& slot = slots_[slot_in(label)];
+    const Tag tag = tag_in(label);
     Matcher& queues = matcher(slot, tag);
     const Status status{{slot.source, tag}, size};
     const bool runs_low = !allowance_.spend(cost_of(size));
@@ -33,7 +35,14 @@ namespace godwit {
         }
     } else {
         Message& message = store(kind, queues, status);
-        copy_bytes(message.payload(), start.data(), start.size());
+        expects_more = !queues.sought || !queues.sought->accepts(status.signature);
+        if (!expects_more) queues.sought.reset();
+        Loan& loan = outlet_.commons.loan;
+        if (!expects_more && (label.flags & Label::lasting) != 0 && loan.message == nullptr) {
+            loan = {&message, start};
+        } else {
+            message.keep(start);
+        }
         if (start.size() != size) {
             arrival_ = {.message = &message, .offset = start.size(), .size = size};
         }
@@ -50,12 +59,11 @@ bool Receiver::fill(Receive& receive, Bytes payload, bool expects_more) {
 }
 
 bool Receiver::on_any_brief(Label label, Bytes payload) {
-    return on_eager(Kind::eager, slots_[slot_in(label)], tag_in(label), payload.size(), payload);
+    return on_eager(Kind::eager, label, payload.size(), payload);
 }
 
 bool Receiver::on_synchronous_brief(Label label, Bytes payload) {
-    return on_eager(Kind::synchronous, slots_[slot_in(label)], tag_in(label), payload.size(),
-                    payload);
+    return on_eager(Kind::synchronous, label, payload.size(), payload);
 }
 
 bool Receiver::on_envelope(Label label, Bytes packet) {
@@ -71,7 +79,7 @@ bool Receiver::on_envelope(Label label, Bytes packet) {
         envelope.size >= outlet_.commons.budget.terms().eager_below()) {
         fail_protocol("an impossible eager size");
     }
-    return on_eager(kind_in(label), slot, tag_in(label), envelope.size, packet);
+    return on_eager(kind_in(label), label, envelope.size, packet);
 }
 
 bool Receiver::on_more(Bytes payload) {
@@ -109,9 +117,6 @@ void Receiver::on_announcement(Slot& slot, Tag tag, std::size_t size, const Offe
     message.kind = kind;
     matcher.unexpected.push(message);
     outlet_.commons.budget.store(stored_cost(message));
-    if (kind != Kind::announce && status.size > message.short_payload.size()) {
-        message.long_payload = std::make_unique_for_overwrite<std::byte[]>(status.size);
-    }
     return message;
 }
 
@@ -127,7 +132,7 @@ void Receiver::claim(Message& message, Receive& receive) {
         copy_out(message, receive.buffer);
         return receive.on_done(receive);
     }
-    receive.buffer.write(0, {message.payload(), arrival_.offset});
+    receive.buffer.write(0, {stored_payload(message), arrival_.offset});
     recycle(message);
     arrival_.receive = &receive;
 }

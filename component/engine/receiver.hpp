@@ -54,7 +54,7 @@ public:
         return message.kind == Kind::eager && arrival_.message != &message;
     }
     [[gnu::always_inline]] void copy_out(Message& message, const Buffer& buffer) {
-        buffer.write(0, {message.payload(), message.status.size});
+        buffer.write(0, {stored_payload(message), message.status.size});
         recycle(message);
     }
 
@@ -99,17 +99,22 @@ private:
 
     bool is_current(const Slot& slot) const { return slot.erasures == communicators_.erasures(); }
     bool on_any_brief(Label label, Bytes payload);
-    bool on_eager(Kind kind, Slot& slot, Tag tag, std::size_t size, Bytes start);
+    bool on_eager(Kind kind, Label label, std::size_t size, Bytes start);
     void on_announcement(Slot& slot, Tag tag, std::size_t size, const Offer& offer);
     Matcher& matcher(Slot& slot, Tag tag);
     Message& store(Kind kind, Matcher& matcher, const Status& status);
     void grant(Credit credit);
 
+    const std::byte* stored_payload(Message& message) const {
+        const Loan& loan = outlet_.commons.loan;
+        return loan.message == &message ? loan.bytes.data() : message.payload();
+    }
     static Credit stored_cost(const Message& message) {
         return cost_of(message.kind == Kind::announce ? 0 : message.status.size);
     }
     [[gnu::always_inline]] void recycle(Message& message) {
         if (arrival_.message == &message) arrival_.message = nullptr;
+        if (outlet_.commons.loan.message == &message) outlet_.commons.loan = {};
         outlet_.commons.budget.discard(stored_cost(message));
         message.long_payload.reset();
         outlet_.commons.messages.give(message);

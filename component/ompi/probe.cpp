@@ -38,6 +38,7 @@ private:
             handle_ == nullptr ? Engine::probe(communicator, pattern_)
                                : hand_over(Engine::matched_probe(communicator, pattern_));
         found_ = message != nullptr;
+        if (!found_) Engine::seek(communicator, pattern_);
         if (found_ && status_ != nullptr) fill_status(*status_, message->status, unlimited);
         return found_;
     }

@@ -57,6 +57,7 @@ public:
     unsigned poll() override {
         enter();
         ++now;
+        std::ranges::fill(lent_, std::byte{0xdd});
         unsigned count = 0;
         for (bool more = true; more && count < 16; ++count) {
             if (events_.empty() || events_.begin()->first > now) break;
@@ -106,13 +107,16 @@ public:
         lane.last_due = std::max(lane.last_due, some_time_soon());
         Blob misaligned(payload.size() + 1);
         std::ranges::copy(payload, misaligned.begin() + 1);
+        if (network.random_.percent(50)) label.flags = Label::lasting;
         schedule(lane.last_due, [this, from, label, &lane, bytes = std::move(misaligned)] {
             --lane.in_flight;
             Inbox& inbox = host.inbox(from);
             delivering_ = true;
             const std::unique_ptr<bool, void (*)(bool*)> reset(&delivering_,
                                                                [](bool* flag) { *flag = false; });
-            return inbox.deliver(label, Bytes(bytes).subspan(1));
+            if (label.flags == Label::lasting) lent_ = bytes;
+            return inbox.deliver(label,
+                                 Bytes(label.flags == Label::lasting ? lent_ : bytes).subspan(1));
         });
     }
 
@@ -126,6 +130,7 @@ public:
 
 private:
     bool delivering_ = false;
+    Blob lent_;  // the last lasting packet, until the next poll spoils it
     std::multimap<std::uint64_t, std::function<bool()>> events_;
     std::map<ProcessId, std::unique_ptr<Channel>> channels_;
 };

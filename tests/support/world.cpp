@@ -168,7 +168,10 @@ TestReceive* Process::receive_probed(int source, int tag, std::size_t capacity, 
 }
 
 const Message* Process::probe(int source, int tag, unsigned context) {
-    return Engine::probe(communicator(context), {Rank{source}, Tag{tag}});
+    const Signature pattern{Rank{source}, Tag{tag}};
+    const Message* const message = Engine::probe(communicator(context), pattern);
+    if (message == nullptr) Engine::seek(communicator(context), pattern);
+    return message;
 }
 
 unsigned Process::progress() {

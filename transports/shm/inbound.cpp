@@ -28,6 +28,8 @@ void RingReader::fail_corrupt() {
 }
 
 unsigned Inbound::poll() {
+    if (owing_ != nullptr) [[unlikely]]
+        std::exchange(owing_, nullptr)->publish();
     if (bell_.bits.load(std::memory_order_relaxed) != 0) [[unlikely]]
         answer_bell();
     if (--until_review_ == 0) [[unlikely]]
@@ -54,6 +56,7 @@ unsigned Inbound::poll() {
             continue;
         }
         streak_ = 0;
+        if (ring.owes_position()) owing_ = &ring;
         // The rings that were not reached go first next time.
         if (++reader != watched_.end()) std::rotate(watched_.begin(), reader, watched_.end());
         break;

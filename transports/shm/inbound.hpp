@@ -45,11 +45,18 @@ public:
                 packet = pooled(packet);
             const bool wanted = inbox_.deliver(std::bit_cast<Label>(word), packet);
             ++delivered;
-            if (position_ >= publish_at_) [[unlikely]]
-                publish();
             if (!wanted) return false;
+            if (owes_position()) [[unlikely]]
+                publish();
         }
         return true;
+    }
+
+    // After `drain` has given false, this is left to the caller: the last packet is still in use.
+    bool owes_position() const { return position_ >= publish_at_; }
+    void publish() {
+        ring().consumed.store(position_, std::memory_order_release);
+        publish_at_ = position_ + publish_step;
     }
 
     // For its last packet, which publishes the position.
@@ -78,11 +85,6 @@ private:
         publish_at_ = position_;
         ring().heartbeat.store(position_, std::memory_order_relaxed);
         return {visitor_.pool.get() + span.offset, span.length};
-    }
-
-    void publish() {
-        ring().consumed.store(position_, std::memory_order_release);
-        publish_at_ = position_ + publish_step;
     }
 
     [[noreturn]] static void fail_corrupt();
@@ -119,6 +121,7 @@ private:
     void sweep_one();
 
     std::vector<RingReader*> watched_;
+    RingReader* owing_ = nullptr;
     Bell& bell_;
     Turn turn_;
     unsigned until_review_ = polls_per_review;

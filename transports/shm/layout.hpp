@@ -36,10 +36,11 @@ struct RecordHeader {
     std::uint16_t length;  // of what follows in the ring
 };
 inline constexpr std::uint8_t inline_form = 1;
-inline constexpr std::uint8_t pooled_form = 2;
+inline constexpr std::uint8_t pooled_form = Label::lasting;
 
-// A header is a Label with its spare bytes filled in, which spares taking it apart.
-static_assert(offsetof(Label, kind) == offsetof(RecordHeader, kind));
+// A header is a Label with its last bytes filled in, which spares taking it apart.
+static_assert(offsetof(Label, kind) == offsetof(RecordHeader, kind) &&
+              offsetof(Label, flags) == offsetof(RecordHeader, form));
 
 struct PoolSpan {
     std::uint32_t offset;

@@ -30,6 +30,14 @@ struct MessageCore : Link<>, Link<BySignature>, Recyclable {
 
 // A message that arrived before its receive.
 struct Message : MessageCore, Link<ByTag>, Link<BySource>, Link<ByIdentity> {
+    // Makes room for the whole payload, and stores its start.
+    [[gnu::always_inline]] void keep(Bytes start) {
+        if (status.size > short_payload.size()) {
+            long_payload = std::make_unique_for_overwrite<std::byte[]>(status.size);
+        }
+        copy_bytes(payload(), start.data(), start.size());
+    }
+
     std::byte* payload() { return long_payload ? long_payload.get() : short_payload.data(); }
 };
 

@@ -186,6 +186,22 @@ TEST_F(Shm, TwoThreadsStreamThroughOneRingAndPool) {
     EXPECT_EQ(inbox.count, packets);
 }
 
+TEST_F(Shm, ALastingPacketKeepsItsPlaceUntilTheNextPoll) {
+    Pool pool;
+    Door door;
+    Inbound inbound(door, host);
+    Admission admission = call_at(address(), {2, 0}, pool.file(), own_door);
+    const Ring& ring = *admission.ring;
+    Outbound channel({pool, inbound, {}}, host.id(), address(), std::move(admission));
+    ASSERT_TRUE(channel.send({}, pattern(0, KiB)));
+    host.hurry();
+    host.poll();
+    EXPECT_EQ(host.received_from({2, 0}).at(0).label.flags, Label::lasting);
+    EXPECT_EQ(ring.consumed, 0U);
+    host.poll();
+    EXPECT_NE(ring.consumed, 0U);
+}
+
 TEST_F(Shm, ACorruptRecordIsAnErrorAndNoOverrun) {
     std::uint32_t rank = 0;
     for (const RecordHeader header : {RecordHeader{0, 0, inline_form, max_inline + 1},

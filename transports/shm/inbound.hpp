@@ -40,12 +40,12 @@ public:
             Bytes packet(reinterpret_cast<const std::byte*>(&record + 1), header.length);
             position_ = after_record(position_, header.length);
             last_length_ = header.length;
-            prefetch<Intent::read>(&shared.header_at(position_), 2 * cache_line);
             if (header.form != inline_form) [[unlikely]]
                 packet = pooled(packet);
             const bool wanted = inbox_.deliver(std::bit_cast<Label>(word), packet);
             ++delivered;
             if (!wanted) return false;
+            prefetch<Intent::read>(&shared.header_at(position_), 2 * cache_line);
             if (owes_position()) [[unlikely]]
                 publish();
         }

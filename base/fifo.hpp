@@ -14,6 +14,7 @@ public:
     std::size_t size() const { return items_.size() - popped_; }
     T& front() { return items_[popped_]; }
     T& back() { return items_.back(); }
+    T& emplace_back() { return items_.emplace_back(); }
     void push_back(const T& item) { items_.push_back(item); }
 
     void pop_front() {

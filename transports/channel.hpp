@@ -85,8 +85,8 @@ public:
     virtual bool send(Label label, Bytes payload);
 
     // Sends `prefix` (under min_packet bytes) and as much of `payload` as suits the transport, at
-    // least one byte of it if there is any. Gives that count, or nothing if busy.
-    virtual std::optional<std::size_t> send_part(Label label, Bytes prefix, Bytes payload);
+    // least one byte of it if there is any. Removes that from `payload`; false if busy.
+    virtual bool send_part(Label label, Bytes prefix, Bytes& payload);
 
     // Between these, packets, gets and puts may be held back to share one doorbell.
     virtual void begin_batch() {}
@@ -100,6 +100,9 @@ public:
 
 protected:
     explicit Channel(Capabilities capabilities) : capabilities_(std::move(capabilities)) {}
+
+    // A send_part through reserve and commit, of a packet of at most `longest` bytes.
+    bool send_copy(Label label, Bytes prefix, Bytes& payload, std::size_t longest);
 
     Capabilities capabilities_;
 };

@@ -41,7 +41,8 @@ public:
 
     void start(Receive& receive) {
         Matcher& matcher = receive.communicator->matcher(receive.pattern.tag);
-        Message* const message = matcher.unexpected.take(receive.pattern);
+        Message* const message =
+            matcher.unexpected.empty() ? nullptr : matcher.unexpected.take(receive.pattern);
         if (message == nullptr) return matcher.posted.push(receive);
         start(*message, receive);
     }

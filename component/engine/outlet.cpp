@@ -5,7 +5,7 @@
 namespace godwit {
 
 void Outlet::queue(Label label) {
-    controls_.push_back({.label = label});
+    controls_.emplace_back().label = label;
     wake();
 }
 
@@ -23,9 +23,9 @@ bool Outlet::push(Label label, Bytes prefix, const Buffer& buffer, std::size_t& 
     Channel& channel = *route.channel;
     const std::size_t left = end - offset;
     if (buffer.contiguous()) {
-        const auto taken = channel.send_part(label, prefix, {buffer.data + offset, left});
-        if (!taken) return false;
-        offset += *taken;
+        Bytes rest(buffer.data + offset, left);
+        if (!channel.send_part(label, prefix, rest)) return false;
+        offset = end - rest.size();
     } else {
         const std::size_t wanted = prefix.size() + left;
         const MutableBytes room = channel.reserve(std::min(wanted, min_packet), wanted);

@@ -174,7 +174,7 @@ public:
         return Channel::send(label, payload);
     }
 
-    std::optional<std::size_t> send_part(Label label, Bytes prefix, Bytes payload) override {
+    bool send_part(Label label, Bytes prefix, Bytes& payload) override {
         hold_to(prefix.size() < min_packet, "a prefix is under min_packet bytes");
         return Channel::send_part(label, prefix, payload);
     }

@@ -26,11 +26,12 @@ std::optional<std::size_t> Stream::offer(Way way, Label label, Bytes payload) {
     }
     const std::size_t prefix = std::min(payload.size(), std::size_t{attempts_} * 37 % min_packet);
     const Bytes rest = payload.subspan(prefix);
-    const auto taken = channel_.send_part(label, payload.first(prefix), rest);
-    if (!taken) return std::nullopt;
-    require(*taken <= rest.size() && (*taken > 0 || rest.empty()), "send_part took ", *taken,
-            " of ", rest.size(), " bytes");
-    return prefix + *taken;
+    Bytes unsent = rest;
+    if (!channel_.send_part(label, payload.first(prefix), unsent)) return std::nullopt;
+    const std::size_t taken = rest.size() - unsent.size();
+    require(taken <= rest.size() && (taken > 0 || rest.empty()), "send_part took ", taken, " of ",
+            rest.size(), " bytes");
+    return prefix + taken;
 }
 
 bool Stream::try_send(Way way, std::size_t size) {

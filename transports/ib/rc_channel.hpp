@@ -55,12 +55,11 @@ public:
         return true;
     }
 
-    std::optional<std::size_t> send_part(Label label, Bytes prefix, Bytes payload) override {
+    bool send_part(Label label, Bytes prefix, Bytes& payload) override {
         // All but the last part fill whole MTUs.
-        if (prefix.size() + payload.size() > rc_max_packet) {
-            payload = payload.first(8 * KiB - sizeof(PacketHeader) - prefix.size());
-        }
-        return Channel::send_part(label, prefix, payload);
+        const bool last = prefix.size() + payload.size() <= rc_max_packet;
+        return send_copy(label, prefix, payload,
+                         last ? rc_max_packet : 8 * KiB - sizeof(PacketHeader));
     }
 
     MutableBytes reserve(std::size_t /*least*/, std::size_t most) override {

@@ -42,6 +42,13 @@ inline constexpr std::uint8_t pooled_form = Label::lasting;
 static_assert(offsetof(Label, kind) == offsetof(RecordHeader, kind) &&
               offsetof(Label, flags) == offsetof(RecordHeader, form));
 
+// In numbers: a struct would go through the stack, and reading it back whole would stall.
+inline std::uint64_t header_word(Label label, std::uint64_t form, std::uint64_t length) {
+    static_assert(std::endian::native == std::endian::little);
+    return std::bit_cast<std::uint64_t>(label) | form << 8 * offsetof(RecordHeader, form) |
+           length << 8 * offsetof(RecordHeader, length);
+}
+
 struct PoolSpan {
     std::uint32_t offset;
     std::uint32_t length;

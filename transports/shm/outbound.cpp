@@ -95,12 +95,10 @@ template <class Fill>
     Ring& ring = ring_;
     const std::uint64_t at = position_;
     const std::uint64_t next = position_ = after_record(at, length);
-    const RecordHeader rest{.form = form, .length = static_cast<std::uint16_t>(length)};
     std::atomic_ref(ring.header_at(next)).store(0, std::memory_order_relaxed);
     fill(ring.body_at(at));
     std::atomic_ref(ring.header_at(at))
-        .store(std::bit_cast<std::uint64_t>(label) | std::bit_cast<std::uint64_t>(rest),
-               std::memory_order_release);
+        .store(header_word(label, form, length), std::memory_order_release);
     base_.inbound.turn().note_record(&ring.header_at(next));
     if (next % cache_line == 0)
         prefetch<Intent::write>(&ring.header_at(next + cache_line), ring_prefetch);
@@ -163,14 +161,13 @@ void Outbound::publish_room(Label label, Bytes used) {
         base_.pool.prefetch_next(std::min(2 * used.size(), pool_prefetch));
 }
 
-std::optional<std::size_t> Outbound::send_part(Label label, Bytes prefix, Bytes payload) {
+bool Outbound::send_part(Label label, Bytes prefix, Bytes& payload) {
     const MutableBytes room =
         find_room(prefix.size() + payload.size(), prefix.size() + longest_packet, prefix.size());
-    if (room.data() == nullptr) return std::nullopt;
-    const std::size_t taken = room.size() - prefix.size();
-    fill(room.data(), prefix, payload.first(taken));
+    if (room.data() == nullptr) return false;
+    fill(room.data(), prefix, take_bytes(payload, room.size() - prefix.size()));
     publish_room(label, room);
-    return taken;
+    return true;
 }
 
 MutableBytes Outbound::reserve(std::size_t /*least*/, std::size_t most) {

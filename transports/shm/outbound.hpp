@@ -29,7 +29,7 @@ public:
     MutableBytes reserve(std::size_t least, std::size_t most) override;
     void commit(Label label, std::size_t length) override;
     bool send(Label label, Bytes payload) override;
-    std::optional<std::size_t> send_part(Label label, Bytes prefix, Bytes payload) override;
+    bool send_part(Label label, Bytes prefix, Bytes& payload) override;
 
     RmaResult get(const Rma& rma, Completion& /*done*/) override { return cma_.get(rma); }
     RmaResult put(const Rma& rma, Completion& /*done*/) override { return cma_.put(rma); }

@@ -66,7 +66,12 @@ launch() {
     local stack=$1 ranks=$2 options
     shift 2
     case $stack in
-    godwit | other) options=(--mca pml godwit --mca mca_base_component_path "$(component_path "$work/$stack")") ;;
+    godwit | other)
+        options=(--mca pml godwit)
+        # Open MPI 5 would pass the short name on to PMIx, which complains about every file there.
+        local -x OMPI_MCA_opal_mca_base_component_path
+        OMPI_MCA_opal_mca_base_component_path=$(component_path "$work/$stack")
+        ;;
     ob1) options=(--mca pml ob1 --mca btl "self,vader") ;;
     ob1-5) options=(--mca pml ob1 --mca btl "self,sm") ;;
     # Without an adapter, pml/ucx steps aside unless told otherwise.

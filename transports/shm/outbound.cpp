@@ -12,7 +12,6 @@ namespace {
 constexpr std::size_t longest_packet = 32 * KiB;
 // The rest of a slab is used if it has this much room.
 constexpr std::size_t shortest_room = 4 * KiB;
-constexpr std::size_t longest_fragment = 32 * KiB;
 // The sender keeps taking this much of the ring back from the receiver, whose CPU reads ahead.
 constexpr std::size_t ring_prefetch = 8 * cache_line;
 // And this much of the pool after a short packet; for longer ones the CPU does it unasked.

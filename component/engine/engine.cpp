@@ -89,7 +89,7 @@ void Engine::connect(Peer& peer) {
 
 void Engine::end_loan() {
     const Loan loan = std::exchange(commons_.loan, {});
-    loan.message->keep(loan.bytes);
+    loan.message->keep(loan.bytes, commons_.payloads);
 }
 
 void Engine::advance(Peer& peer) {
@@ -121,10 +121,6 @@ bool Engine::cancel(Receive& receive) {
     if (receive.stamp == Receive::not_posted) return false;
     receive.communicator->matcher(receive.pattern.tag).posted.erase(receive);
     return true;
-}
-
-const Message* Engine::probe(Communicator& communicator, Signature pattern) {
-    return communicator.matcher(pattern.tag).unexpected.find(pattern);
 }
 
 }  // namespace godwit

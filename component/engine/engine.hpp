@@ -49,7 +49,9 @@ public:
     // True if the receive was still unmatched. Its on_done then never runs.
     static bool cancel(Receive& receive);
 
-    static const Message* probe(Communicator& communicator, Signature pattern);
+    static const Message* probe(Communicator& communicator, Signature pattern) {
+        return communicator.matcher(pattern.tag).unexpected.find(pattern);
+    }
     // Says that a probe has found nothing, and will look again after the next progress.
     static void seek(Communicator& communicator, Signature pattern) {
         communicator.matcher(pattern.tag).sought = pattern;

@@ -25,6 +25,7 @@ struct Commons {
     CommunicatorTable communicators;
     IntrusiveList<Outlet> awake;  // of the peers that have work to do outside of delivery
     unsigned events = 0;          // so far; it wraps
+    PayloadStore payloads{std::min(settings.unexpected_limit / 8, 8 * MiB)};
     Loan loan;
     Backlog backlog;
     Recycler<Message, 4096> messages;

@@ -41,7 +41,7 @@ namespace godwit {
         if (!expects_more && (label.flags & Label::lasting) != 0 && loan.message == nullptr) {
             loan = {&message, start};
         } else {
-            message.keep(start);
+            message.keep(start, outlet_.commons.payloads);
         }
         if (start.size() != size) {
             arrival_ = {.message = &message, .offset = start.size(), .size = size};

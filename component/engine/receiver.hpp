@@ -116,7 +116,9 @@ private:
         if (arrival_.message == &message) arrival_.message = nullptr;
         if (outlet_.commons.loan.message == &message) outlet_.commons.loan = {};
         outlet_.commons.budget.discard(stored_cost(message));
-        message.long_payload.reset();
+        if (message.long_payload) {
+            outlet_.commons.payloads.give(std::move(message.long_payload), message.status.size);
+        }
         outlet_.commons.messages.give(message);
     }
 

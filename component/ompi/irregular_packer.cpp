@@ -70,11 +70,13 @@ void IrregularPacker::skip(std::size_t bytes) {
 template <class Byte>
 void IrregularPacker::move_whole_runs(std::span<Byte>& stream) {
     const dt_elem_desc_t* const end = entries_.data() + entries_.size();
-    const std::uintptr_t origin = origin_;
+    const std::ptrdiff_t extent = type_->super.ub - type_->super.lb;
+    const dt_elem_desc_t* const first = entries_.data();
+    std::uintptr_t origin = origin_;
     const dt_elem_desc_t* entry = entry_;
     Byte* next = stream.data();
     std::size_t left = stream.size();
-    for (; entry != end && is_run(*entry); ++entry) {
+    while (is_run(*entry)) {
         const std::size_t bytes = block_bytes(entry->elem);
         const std::size_t count = entry->elem.count;
         const std::ptrdiff_t stride = entry->elem.extent;
@@ -86,8 +88,13 @@ void IrregularPacker::move_whole_runs(std::span<Byte>& stream) {
             user = moved(user, stride);
             next += bytes;
         }
+        if (++entry == end) {
+            entry = first;
+            origin = moved(origin, extent);
+        }
     }
     entry_ = entry;
+    origin_ = origin;
     stream = {next, left};
 }
 
@@ -98,9 +105,9 @@ void IrregularPacker::transfer(std::size_t offset, std::span<Byte> stream) {
     position_ = offset + stream.size();
     while (!stream.empty()) {
         find_run();
-        const dt_elem_desc_t* const first = entry_;
+        const std::size_t before = stream.size();
         if (to_skip == 0 && within_run_ == 0) move_whole_runs(stream);
-        if (entry_ != first) continue;
+        if (stream.size() != before || !is_run(*entry_)) continue;
 
         const ddt_elem_desc_t& run = entry_->elem;
         const std::size_t rest = run.count * block_bytes(run) - within_run_;

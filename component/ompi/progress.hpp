@@ -49,14 +49,18 @@ template <class Done>
     }
 }
 
-// One poll for a call that must not wait; gives `done` after it. Such calls may be far apart, so
-// opal_progress runs more often than above, and whenever an event was for someone else.
+// One poll for a call that must not wait; true if `done` holds after it. Such calls may be far
+// apart, so opal_progress runs more often than above, and whenever an event was for someone else.
 template <class Done>
 [[gnu::always_inline]] inline bool poll_for(Done done) {
     constexpr unsigned polls_per_opal_progress = 16;
     const bool others_are_due =
         count_poll() % polls_per_opal_progress == 0 || opal_progress_yield_when_idle;
-    if (others_are_due || (progress() != 0 && !done())) opal_progress();
+    if (!others_are_due) {
+        if (progress() == 0) return false;
+        if (done()) return true;
+    }
+    opal_progress();
     return done();
 }
 

@@ -45,18 +45,19 @@ unsigned Inbound::poll() {
             ring.watch_body();
             continue;
         }
-        if (turn_.records() != 0) {
-            turn_.end(ring.peek());
-            streak_ = 0;
-        }
+        const bool answers = turn_.records() != 0;
+        if (answers) turn_.end(ring.peek());
+        if (std::exchange(streaming_, &ring) != &ring || answers) streak_ = 0;
         const unsigned before = delivered;
-        if (ring.drain(delivered)) {
-            if (std::exchange(streaming_, &ring) != &ring) streak_ = 0;
-            streak_ += delivered - before;
-            continue;
-        }
+        const bool wants_more = ring.drain(delivered);
+        streak_ += delivered - before;
+        if (wants_more) continue;
         streak_ = 0;
-        if (ring.owes_position()) owing_ = &ring;
+        if (ring.owes_position()) {
+            owing_ = &ring;
+        } else if (!answers) {
+            ring.look_ahead();
+        }
         // The rings that were not reached go first next time.
         if (++reader != watched_.end()) std::rotate(watched_.begin(), reader, watched_.end());
         break;

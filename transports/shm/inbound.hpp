@@ -27,6 +27,11 @@ public:
                                last_length_ - first_line_bytes);
     }
 
+    // Only where more is likely to follow: otherwise the sender would have to take the lines back.
+    void look_ahead() const {
+        prefetch<Intent::read>(&ring().header_at(position_), 2 * cache_line);
+    }
+
     // Delivers up to a batch of packets and counts them. False if the inbox asked for no more.
     [[gnu::always_inline]] bool drain(unsigned& delivered) {
         Ring& shared = ring();
@@ -45,7 +50,7 @@ public:
             const bool wanted = inbox_.deliver(std::bit_cast<Label>(word), packet);
             ++delivered;
             if (!wanted) return false;
-            prefetch<Intent::read>(&shared.header_at(position_), 2 * cache_line);
+            look_ahead();
             if (owes_position()) [[unlikely]]
                 publish();
         }

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <array>
-#include <memory>
 
 #include "base/recycler.hpp"
+#include "component/engine/matching/payload_store.hpp"
 #include "component/engine/operations.hpp"
 #include "component/engine/packets.hpp"
 
@@ -24,17 +24,15 @@ struct MessageCore : Link<>, Link<BySignature>, Recyclable {
     std::uint8_t indexes = 0;      // a bit for each index that holds it
     Receiver* receiver = nullptr;  // of the peer that sent it
     MessageNumber number = 0;
-    std::unique_ptr<std::byte[]> long_payload;
+    PayloadStore::Block long_payload;
     std::array<std::byte, 56> short_payload;  // or an announcement's Offer
 };
 
 // A message that arrived before its receive.
 struct Message : MessageCore, Link<ByTag>, Link<BySource>, Link<ByIdentity> {
     // Makes room for the whole payload, and stores its start.
-    [[gnu::always_inline]] void keep(Bytes start) {
-        if (status.size > short_payload.size()) {
-            long_payload = std::make_unique_for_overwrite<std::byte[]>(status.size);
-        }
+    [[gnu::always_inline]] void keep(Bytes start, PayloadStore& store) {
+        if (status.size > short_payload.size()) long_payload = store.take(status.size);
         copy_bytes(payload(), start.data(), start.size());
     }
 

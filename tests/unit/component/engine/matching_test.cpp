@@ -8,6 +8,7 @@
 
 #include "component/engine/communicator.hpp"
 #include "component/engine/strided.hpp"
+#include "tests/support/heap.hpp"
 #include "tests/support/random.hpp"
 
 namespace godwit::test {
@@ -195,6 +196,24 @@ TEST(Strided, PacksAndUnpacksInPiecesThatEndAnywhere) {
             grid.packer.unpack(at, incoming.subspan(at, length));
         }
         ASSERT_TRUE(same_bytes(grid.memory, unpacked)) << "seed " << seed;
+    }
+}
+
+TEST(PayloadStore, ABurstGetsItsBlocksBackAndNoMoreThanTheBoundIsKept) {
+    PayloadStore store(35'000);
+    std::vector<PayloadStore::Block> burst;
+    std::vector<const std::byte*> addresses;
+    for (int count = 0; count < 5; ++count)
+        addresses.push_back(burst.emplace_back(store.take(10'000)).get());
+    for (PayloadStore::Block& block : burst) store.give(std::move(block), 10'000);
+
+    const std::size_t before = allocations_so_far();
+    for (std::size_t index = 0; index < 3; ++index) {
+        EXPECT_EQ((burst[index] = store.take(10'000)).get(), addresses[index]);
+    }
+    burst[3] = store.take(10'000);
+    if (heap_is_observable()) {
+        EXPECT_EQ(allocations_so_far(), before + 1);
     }
 }
 

@@ -82,8 +82,9 @@ Check check_selection(const Setting& selection) {
 
 Check check_cma() {
     const std::string obstacle = shm::cma_obstacle();
-    if (obstacle.empty()) return {"cma", "large messages within the node are copied once"};
-    return {"cma", "large messages within the node are copied twice: " + obstacle,
+    if (obstacle.empty())
+        return {"cma", "a large message within the node can arrive while its sender computes"};
+    return {"cma", "a large message within the node needs its sender in MPI: " + obstacle,
             "set the sysctl kernel.yama.ptrace_scope to 0 or 1, and start a container with "
             "--cap-add SYS_PTRACE"};
 }

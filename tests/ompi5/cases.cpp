@@ -124,6 +124,8 @@ void from_groups() {
 // Each round opens and closes the PML, with new addresses.
 void repeated_sessions() {
     for (int round = 0; round < 4; ++round) {
+        // MPI_Session_init can hang, on any PML, while another rank is still ending its session.
+        if (round > 0) std::this_thread::sleep_for(std::chrono::milliseconds(400));
         Session session;
         exchange({session.comm(session.group(), concat("round ", round))});
     }

@@ -55,6 +55,8 @@ record() {
     echo "$2 $3 $4" >>"$RESULTS"
     if (($3)); then
         echo "FAIL $1${5:-}"
+        # The last lines may show only one of several failures.
+        grep -a '^FAIL' "$command_log" | head -n 20 | sed 's/^/     /' || true
         grep -avE '^(\[ +(RUN|OK) +\]|\[-+\]|ok |$)' "$command_log" | tail -n 100 | sed 's/^/     /' || true
     elif (($2)); then
         echo "ok   $1${5:-}"

@@ -201,10 +201,10 @@ TEST(Strided, PacksAndUnpacksInPiecesThatEndAnywhere) {
 
 TEST(PayloadStore, ABurstGetsItsBlocksBackAndNoMoreThanTheBoundIsKept) {
     PayloadStore store(35'000);
-    std::vector<PayloadStore::Block> burst;
-    std::vector<const std::byte*> addresses;
-    for (int count = 0; count < 5; ++count)
-        addresses.push_back(burst.emplace_back(store.take(10'000)).get());
+    std::array<PayloadStore::Block, 5> burst;
+    std::array<const std::byte*, 5> addresses{};
+    for (std::size_t index = 0; index < burst.size(); ++index)
+        addresses[index] = (burst[index] = store.take(10'000)).get();
     for (PayloadStore::Block& block : burst) store.give(std::move(block), 10'000);
 
     const std::size_t before = allocations_so_far();

@@ -50,13 +50,13 @@ capture_failure() {
     never_said 'WRONG|[Ss]egmentation'
 }
 
-# together COMMAND TRANSPORT...: runs COMMAND TRANSPORT for each at once, since they mostly sleep.
+# together COMMAND NAME VALUE...: runs COMMAND VALUE with each setting at once, since they mostly wait.
 together() {
-    local transport job jobs=() failed=0
-    for transport in "${@:2}"; do
+    local value job jobs=() failed=0
+    for value in "${@:3}"; do
         (
-            setting transports="$transport"
-            "$1" "$transport"
+            setting "$2=$value"
+            "$1" "$value"
         ) &
         jobs+=($!)
     done

@@ -17,19 +17,21 @@ struct BySource;
 struct ByTag;
 struct ByIdentity;
 
-// The part of a Message that the commonest search and a short payload touch.
-struct MessageCore : Link<>, Link<BySignature>, Recyclable {
+// A message that arrived before its receive.
+struct Message : Recyclable,
+                 Link<>,
+                 Link<BySignature>,
+                 Link<BySource>,
+                 Link<ByTag>,
+                 Link<ByIdentity> {
     Status status;
-    Kind kind = Kind::eager;
-    std::uint8_t indexes = 0;      // a bit for each index that holds it
     Receiver* receiver = nullptr;  // of the peer that sent it
     MessageNumber number = 0;
+    Kind kind = Kind::eager;
+    std::uint8_t indexes = 0;  // a bit for each index that holds it
     PayloadStore::Block long_payload;
     std::array<std::byte, 56> short_payload;  // or an announcement's Offer
-};
 
-// A message that arrived before its receive.
-struct Message : MessageCore, Link<ByTag>, Link<BySource>, Link<ByIdentity> {
     // Makes room for the whole payload, and stores its start.
     [[gnu::always_inline]] void keep(Bytes start, PayloadStore& store) {
         if (status.size > short_payload.size()) long_payload = store.take(status.size);

@@ -87,6 +87,13 @@ std::string nearest_name(const std::string& name, std::span<const Parameter> kno
     return full_name(std::ranges::min(known, {}, remoteness).name);
 }
 
+// One short comparison spares every job's start the long ones for other components' names. Slips
+// in the prefix count twice here, since they can also shift its end.
+bool starts_like_a_parameter(std::string_view name) {
+    const std::string_view prefix = parameter_prefix;
+    return edit_distance(name.substr(0, prefix.size()), prefix) <= 2 * most_slips;
+}
+
 std::string place_of(const Setting& setting) {
     return setting.file.empty() ? setting.name : concat(setting.name, " in ", setting.file);
 }
@@ -98,9 +105,10 @@ std::vector<std::string> find_misspellings(std::span<const Setting> settings,
     std::vector<std::string> findings;
     for (const Setting& setting : settings) {
         const std::string name = normalise(setting.name);
+        const bool names_godwit = name.find("godwit") != std::string::npos;
+        if (!names_godwit && !starts_like_a_parameter(name)) continue;
         const std::string nearest = nearest_name(name, known);
-        const bool meant_for_godwit =
-            name.find("godwit") != std::string::npos || edit_distance(name, nearest) <= most_slips;
+        const bool meant_for_godwit = names_godwit || edit_distance(name, nearest) <= most_slips;
         if (!meant_for_godwit || setting.name == nearest) continue;
         findings.push_back(concat("unknown parameter ", place_of(setting),
                                   " is ignored; did you mean ", nearest, '?'));

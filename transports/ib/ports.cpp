@@ -3,6 +3,7 @@
 #include <endian.h>
 
 #include <algorithm>
+#include <atomic>
 #include <map>
 #include <set>
 #include <tuple>
@@ -207,10 +208,16 @@ PortInfo judge_port(PortFacts facts, const Settings& settings) {
 }
 
 void for_each_device(const std::function<void(ibv_device&)>& visit) {
+    // Each listing makes such a kernel search for a module to load.
+    static std::atomic<bool> kernel_lacks_rdma = false;
+    if (kernel_lacks_rdma) return;
     int count = 0;
     const std::unique_ptr<ibv_device*, Release<ibv_free_device_list>> list(
         ibv_get_device_list(&count));
-    if (!list) return;  // the kernel has no RDMA support
+    if (!list) {
+        kernel_lacks_rdma = errno == ENOSYS;
+        return;
+    }
     for (ibv_device* device : std::span(list.get(), static_cast<std::size_t>(count)))
         visit(*device);
 }

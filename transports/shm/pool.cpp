@@ -16,10 +16,14 @@ Pool::Pool()
     : file_(create_sparse_memory("godwit-pool", pool_bytes)),
       memory_(map_memory(file_, pool_bytes, PROT_READ | PROT_WRITE)) {
     for (std::uint32_t slab = slab_count - 1; slab > 0; --slab) free_.push_back(slab);
+}
+
+// Most ranks never need more than one rotation.
+void Pool::allocate_first_slabs() {
     for (std::uint32_t slab = 0; slab <= rotation; ++slab) allocate_slab(slab);
 }
 
-// Most ranks never need more than one rotation. Touching spares the packets their page faults.
+// Touching spares the packets their page faults.
 void Pool::allocate_slab(std::uint32_t slab) {
     if (allocated_[slab]) return;
     const std::size_t start = slab * slab_bytes;

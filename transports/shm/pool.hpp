@@ -31,6 +31,8 @@ public:
     Pool();
 
     const FileDescriptor& file() const { return file_; }
+    // Before any reservation. Until then the pool takes no memory.
+    void allocate_first_slabs();
 
     // Room for `least` to `most` bytes, placed so that byte `aligned` of it starts a cache line.
     // Empty if the tenant has had its share.

@@ -95,11 +95,11 @@ public:
     // For each packet received.
     void owe() { ++owed_; }
     bool overdue() const { return owed_ >= window / 2; }
-    std::uint8_t repay() { return static_cast<std::uint8_t>(std::exchange(owed_, 0)); }
+    std::uint8_t repay() { return std::exchange(owed_, 0); }
 
 private:
     std::uint32_t credits_ = window;
-    std::uint16_t owed_ = 0;
+    std::uint8_t owed_ = 0;
 };
 
 }  // namespace godwit::ib

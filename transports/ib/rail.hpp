@@ -17,7 +17,22 @@ struct PacketHeader {
     std::uint8_t kind;
     std::uint8_t credits;
     std::uint16_t slot;  // the receiver's number for the connection
+
+    // A header starts as its label does. Converting whole words spares a dozen instructions.
+    static PacketHeader of(Label label, std::uint8_t credits, std::uint16_t slot) {
+        constexpr auto one_credit = std::bit_cast<std::uint64_t>(Label{.flags = 1});
+        constexpr auto one_slot = std::bit_cast<std::uint64_t>(Label{.spare = 1});
+        return std::bit_cast<PacketHeader>(std::bit_cast<std::uint64_t>(label) |
+                                           credits * one_credit | slot * one_slot);
+    }
+    Label label() const {
+        constexpr auto mask = std::bit_cast<std::uint64_t>(Label{UINT32_MAX, UINT8_MAX});
+        return std::bit_cast<Label>(std::bit_cast<std::uint64_t>(*this) & mask);
+    }
 };
+static_assert(offsetof(PacketHeader, kind) == offsetof(Label, kind) &&
+              offsetof(PacketHeader, credits) == offsetof(Label, flags) &&
+              offsetof(PacketHeader, slot) == offsetof(Label, spare));
 
 // The longest packet on the wire: 8 KiB and room for headers.
 inline constexpr std::size_t rail_buffer_bytes = 8 * KiB + cache_line;

@@ -41,13 +41,13 @@ public:
         capabilities_.inline_bytes =
             inline_payload(main_.lane.queue.max_inline, sizeof(PacketHeader));
         if (capabilities_.inline_bytes > 0) inline_end_ = capabilities_.inline_bytes + 1;
+        set_batching(false);
     }
 
     std::string describe() const override { return describe_lanes(connection_); }
 
     bool send(Label label, Bytes payload) override {
-        if (batching_ || payload.size() > Path::Sender::short_payload ||
-            payload.size() >= inline_end_ || !packets_.available() || !acquire(main_.sender) ||
+        if (payload.size() >= quick_end_ || !packets_.available() || !acquire(main_.sender) ||
             !main_.credits.take_quiet()) [[unlikely]] {
             return send_slowly(label, payload);
         }
@@ -88,9 +88,9 @@ public:
         if (!batching_) main_.sender.ring();
     }
 
-    void begin_batch() override { batching_ = true; }
+    void begin_batch() override { set_batching(true); }
     void end_batch() override {
-        batching_ = false;
+        set_batching(false);
         ring_all();
     }
 
@@ -109,7 +109,7 @@ public:
         if (packets_.overdue()) [[unlikely]] {
             return_credits();
         }
-        return inbox_.deliver({header.word, header.kind}, payload);
+        return inbox_.deliver(header.label(), payload);
     }
     void on_credits(std::uint8_t credits) { packets_.gain(credits); }
 
@@ -144,7 +144,7 @@ public:
     // The peer has left: from now on packets for it are dropped.
     void close() {
         closed_ = true;
-        inline_end_ = 0;
+        inline_end_ = quick_end_ = 0;
     }
     // Just before the queue pairs are destroyed.
     void abandon() {
@@ -170,8 +170,13 @@ private:
         Lane& lane;
     };
 
+    void set_batching(bool batching) {
+        batching_ = batching;
+        quick_end_ = batching ? 0 : std::min(inline_end_, Path::Sender::short_payload + 1);
+    }
+
     PacketHeader stamp(Label label) {
-        return {label.word, label.kind, packets_.spend(), peer_slot_};
+        return PacketHeader::of(label, packets_.spend(), peer_slot_);
     }
 
     [[gnu::noinline]] bool send_slowly(Label label, Bytes payload) {
@@ -280,6 +285,7 @@ private:
     Queue main_;
     PacketCredits packets_;
     std::size_t inline_end_ = 0;  // payloads shorter than this go inline
+    std::size_t quick_end_ = 0;   // and those shorter than this by send_now
     std::uint16_t peer_slot_;
     bool batching_ = false;
     bool closed_ = false;

@@ -59,7 +59,8 @@ public:
             return attend();
         }
         cache_.sweep();
-        return poll_rails();
+        const bool one_rail = pollers_ && !pollers_->next;
+        return one_rail ? pollers_->rail.poll(*pollers_) : poll_rails();
     }
 
     std::unique_ptr<Region> register_memory(MutableBytes memory, Access access,
@@ -120,7 +121,7 @@ private:
         }
     };
 
-    [[gnu::always_inline]] unsigned poll_rails() {
+    [[gnu::noinline]] unsigned poll_rails() {
         unsigned events = 0;
         for (Poller* poller = pollers_.get(); poller != nullptr; poller = poller->next.get()) {
             events += poller->rail.poll(*poller);

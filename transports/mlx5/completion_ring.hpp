@@ -11,10 +11,10 @@ namespace godwit::mlx5 {
 // A view of one completion, valid until the ring's next release.
 class Entry {
 public:
-    explicit Entry(const mlx5_cqe64& raw) : raw_(raw), flags_(raw.op_own) {}
+    explicit Entry(const mlx5_cqe64& raw) : raw_(raw) {}
 
     // MLX5_CQE_REQ, MLX5_CQE_RESP_SEND and so on.
-    unsigned opcode() const { return flags_ >> 4; }
+    unsigned opcode() const { return raw_.op_own >> 4; }
     std::uint32_t queue_pair() const { return be32toh(raw_.sop_drop_qpn) & 0xffffff; }
     // The first block of a request, or the slot of a receive.
     std::uint16_t index() const { return be16toh(raw_.wqe_counter); }
@@ -24,8 +24,8 @@ public:
     Bytes packet(const std::byte* posted) const {
         const auto* here = reinterpret_cast<const std::byte*>(&raw_);
         const std::size_t length = be32toh(raw_.byte_cnt);
-        if ((flags_ & MLX5_INLINE_SCATTER_32) != 0) return {here, length};
-        return {(flags_ & MLX5_INLINE_SCATTER_64) != 0 ? here - sizeof raw_ : posted, length};
+        if ((raw_.op_own & MLX5_INLINE_SCATTER_32) != 0) return {here, length};
+        return {(raw_.op_own & MLX5_INLINE_SCATTER_64) != 0 ? here - sizeof raw_ : posted, length};
     }
 
     // For any opcode but that of a send or a receive that succeeded.
@@ -33,7 +33,6 @@ public:
 
 private:
     const mlx5_cqe64& raw_;
-    std::uint8_t flags_;
 };
 
 // Reads a new completion queue. The adapter flips an entry's owner bit on each lap of the ring.
@@ -48,16 +47,16 @@ public:
 
     // Only if one is ready.
     Entry take() {
-        ownership_before_contents();
-        const Entry entry(*next_);
+        mlx5_cqe64* const raw = next_;
         ++taken_;
-        if (next_ == last_) [[unlikely]] {
+        if (raw == last_) [[unlikely]] {
             next_ = first_;
             lap_ ^= 1;
         } else {
-            next_ = reinterpret_cast<mlx5_cqe64*>(reinterpret_cast<std::byte*>(next_) + stride_);
+            next_ = reinterpret_cast<mlx5_cqe64*>(reinterpret_cast<std::byte*>(raw) + stride_);
         }
-        return entry;
+        ownership_before_contents();
+        return Entry(*raw);
     }
 
     // Gives back the entries taken. Needs use_before_release first.

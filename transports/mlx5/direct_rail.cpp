@@ -47,10 +47,20 @@ SendRing DirectRail::send_ring(ibv_qp& queue) {
     return {layout_of(queue), queue.qp_num, doorbell_};
 }
 
+void DirectRail::end_batch() {
+    release();
+    batch_left_ = repost_batch();
+}
+
+void DirectRail::release() {
+    use_before_release();
+    completions_.release();
+    receives_.release();
+}
+
 void DirectRail::post_receives(ib::BufferStack& buffers) {
     while (const ib::Buffer* buffer = buffers.pop()) receives_.add(*buffer, ib::rail_buffer_bytes);
-    use_before_release();
-    receives_.release();
+    end_batch();
 }
 
 }  // namespace godwit::mlx5

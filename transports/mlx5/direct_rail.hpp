@@ -30,27 +30,27 @@ protected:
     // its queue, or nothing if the handler did not post it.
     [[gnu::always_inline]] unsigned take_completions(ib::CompletionHandler auto& handler,
                                                      auto identify) {
-        constexpr unsigned most = 16;
-        if (!completions_.ready()) return 0;
         unsigned count = 0;
-        bool patient = true;
-        do {
+        for (bool patient = true; patient && completions_.ready();) {
             const Entry entry = completions_.take();
+            ++count;
+            ++counters().completions;
             if (entry.opcode() == MLX5_CQE_RESP_SEND) [[likely]] {
                 patient = handler.on_packet(entry.packet(receives_.recycle(entry.index())));
             } else {
                 report(entry, handler, identify);
             }
-            ++count;
-        } while (patient && count < most && completions_.ready());
-        use_before_release();
-        receives_.release();
-        completions_.release();
-        counters().completions += count;
+            if (--batch_left_ == 0) [[unlikely]] {
+                end_batch();
+                break;
+            }
+        }
         return count;
     }
 
 private:
+    // Only packets wait for the end of a batch. Each holds back its buffer along with its
+    // completion, so the completion queue needs no room for them beyond one entry for each buffer.
     [[gnu::noinline]] void report(Entry entry, ib::CompletionHandler auto& handler, auto identify) {
         if (entry.opcode() == MLX5_CQE_REQ) {
             if (const auto queue = identify(entry)) handler.on_sent(*queue);
@@ -63,12 +63,16 @@ private:
             receives_.recycle(entry.index());
             handler.on_error(entry.queue_pair(), fault);
         }
+        release();
     }
 
+    void end_batch();
+    void release();
     void post_receives(ib::BufferStack& buffers) override;
 
     CompletionRing completions_;
     ReceiveRing receives_;
+    std::size_t batch_left_ = 1;  // completions until the next release, which also ends a poll
     Doorbell doorbell_;
     std::uint32_t most_requests_;
     // Other queue pairs share registers under a lock that libmlx5 keeps to itself.

@@ -20,10 +20,10 @@ public:
 
     // For the slot that a completion names. Gives its buffer, which is safe until the next release.
     const std::byte* recycle(std::uint16_t index) {
-        Slot& used = slot(index);
-        std::exchange(tail_, &used)->link.next_wqe_index = htobe16(index);
+        tail_->link.next_wqe_index = htobe16(index);
+        tail_ = &slot(index);
         ++posted_;
-        return reinterpret_cast<const std::byte*>(be64toh(used.data.addr));
+        return reinterpret_cast<const std::byte*>(be64toh(tail_->data.addr));
     }
 
     // Tells the adapter of the slots added and recycled. Needs use_before_release first.

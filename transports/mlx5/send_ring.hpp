@@ -62,6 +62,7 @@ public:
     // short, so the number of blocks is known.
     template <class To>
     [[gnu::always_inline]] void send_now(const To& to, ib::PacketHeader header, Bytes payload) {
+        if (payload.size() > short_payload<To>) __builtin_unreachable();
         constexpr std::size_t blocks = body_offset<To> / block_bytes + 1;
         const std::uint16_t end = rung_ = next_ + blocks;
         const std::byte* const first = block(next_);
@@ -163,13 +164,7 @@ private:
                                                    std::size_t payload_bytes, bool signalled) {
         std::byte* const body = begin(to, MLX5_OPCODE_SEND, inline_lead + payload_bytes, signalled);
         put(body, htobe32(MLX5_INLINE_SEG | (sizeof header + payload_bytes)));
-        // Field by field, since merging them in a register takes more work than it saves.
-        auto& copy =
-            *reinterpret_cast<volatile ib::PacketHeader*>(body + sizeof(mlx5_wqe_inl_data_seg));
-        copy.word = header.word;
-        copy.kind = header.kind;
-        copy.credits = header.credits;
-        copy.slot = header.slot;
+        put(body + sizeof(mlx5_wqe_inl_data_seg), header);
         return body + inline_lead;
     }
 
@@ -207,9 +202,9 @@ private:
     std::byte* blocks_;
     volatile __be32* record_;
     Doorbell& doorbell_;
-    std::uint32_t mask_;
-    std::uint32_t half_bytes_;  // 0 without BlueFlame
-    std::uint32_t number_;
+    std::size_t mask_;
+    std::size_t half_bytes_;  // 0 without BlueFlame
+    std::uint64_t number_;
     // Block indices. The adapter counts them in 16 bits too.
     std::uint16_t next_ = 0;
     std::uint16_t rung_ = 0;

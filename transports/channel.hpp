@@ -70,7 +70,7 @@ public:
     virtual ~Channel() = default;
 
     // These can be narrower than the transport's, and can lose get and put after a denial.
-    const Capabilities& capabilities() const { return capabilities_; }
+    const Capabilities& capabilities() const { return *offered_; }
     // The devices in use and why, for pml_godwit_report.
     virtual std::string describe() const { return {}; }
 
@@ -99,12 +99,14 @@ public:
     virtual SharedWords shared_words() { return {}; }
 
 protected:
-    explicit Channel(Capabilities capabilities) : capabilities_(std::move(capabilities)) {}
+    // They outlive the channel, and need not be constructed yet. Many channels may share them.
+    explicit Channel(const Capabilities* capabilities) : offered_(capabilities) {}
 
     // A send_part through reserve and commit, of a packet of at most `longest` bytes.
     bool send_copy(Label label, Bytes prefix, Bytes& payload, std::size_t longest);
 
-    Capabilities capabilities_;
+private:
+    const Capabilities* offered_;
 };
 
 }  // namespace godwit

@@ -138,7 +138,8 @@ private:
 class FakeChannel final : public Channel {
 public:
     FakeChannel(FakeTransport& transport, ProcessId peer)
-        : Channel(transport.capabilities()),
+        : Channel(&capabilities_),
+          capabilities_(transport.capabilities()),
           transport_(transport),
           network_(transport.network),
           peer_(peer),
@@ -258,6 +259,7 @@ private:
         return region.memory.subspan(offset, length);
     }
 
+    Capabilities capabilities_;
     FakeTransport& transport_;
     FakeNetwork& network_;
     ProcessId peer_;

@@ -21,12 +21,13 @@ template <DataPath Path>
 class RcChannel final : public Channel {
 public:
     RcChannel(RcCommons& commons, Connection& connection, Inbox& inbox)
-        : Channel(commons.capabilities),
+        : Channel(&capabilities_),
           main_(connection.lanes.front()),
           peer_slot_(connection.peer_slot),
           inbox_(inbox),
           commons_(commons),
-          connection_(connection) {
+          connection_(connection),
+          capabilities_(commons.capabilities) {
         if (connection.spare) spare_ = {connection.spare->data(), connection.spare->local_key()};
         queues_.push_back(&main_);
         for (Lane& lane : std::span(connection.lanes).subspan(1)) {
@@ -294,6 +295,7 @@ private:
     Inbox& inbox_;
     RcCommons& commons_;
     Connection& connection_;
+    Capabilities capabilities_;
     Buffer spare_;
     Buffer* reserved_ = nullptr;
     std::uint32_t transfers_ = 0;

@@ -19,7 +19,7 @@ Capabilities self_capabilities() {
 // Packets wait in one buffer, which starts again from its front whenever it has been read out.
 class SelfTransport final : public Transport, Channel {
 public:
-    explicit SelfTransport(Host& host) : Channel(self_capabilities()), host_(host) {
+    explicit SelfTransport(Host& host) : Channel(&capabilities_), host_(host) {
         set_needs_poll(false);
     }
 
@@ -97,6 +97,7 @@ private:
         return RmaResult::started;
     }
 
+    const Capabilities capabilities_ = self_capabilities();
     Host& host_;
     Inbox* inbox_ = nullptr;
     std::unique_ptr<std::byte[]> packets_;

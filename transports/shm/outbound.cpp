@@ -42,7 +42,7 @@ Capabilities best_capabilities() {
 }
 
 Outbound::Outbound(const Base& base, ProcessId peer, const Address& address, Admission admission)
-    : Channel(best_capabilities()),
+    : Channel(&capabilities_),
       ring_(*admission.ring),
       base_(base),
       tenancy_(ring_),

@@ -57,6 +57,7 @@ private:
     bool reserved_scratch_ = false;  // the caller fills the scratch packet instead
     Admission admission_;
     ProcessId peer_;
+    Capabilities capabilities_ = best_capabilities();
     Cma cma_;
 };
 

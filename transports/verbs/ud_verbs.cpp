@@ -49,11 +49,8 @@ struct UdCore {
 
 class UdChannel final : public Channel {
 public:
-    UdChannel(UdCore& core, UdPeer& peer)
-        : Channel(ud_capabilities(core.queues[peer.port].port().info(), peer.mtu,
-                                  core.queues[peer.port].max_inline())),
-          core_(core),
-          peer_(peer) {}
+    UdChannel(UdCore& core, UdPeer& peer, const Capabilities& shared)
+        : Channel(&shared), core_(core), peer_(peer) {}
 
     std::string describe() const override {
         return concat(queue().port().name(), ", MTU ", format_size(ib::mtu_bytes(peer_.mtu)));
@@ -61,7 +58,7 @@ public:
 
     MutableBytes reserve(std::size_t /*least*/, std::size_t most) override {
         const Guard guard(core_.mutex);
-        return core_.protocol.reserve(peer_, std::min(most, capabilities_.max_packet));
+        return core_.protocol.reserve(peer_, std::min(most, capabilities().max_packet));
     }
     void commit(Label label, std::size_t length) override {
         const Guard guard(core_.mutex);
@@ -147,6 +144,8 @@ private:
     std::atomic<bool> polled_ = false;  // since the service thread last looked
     std::chrono::steady_clock::time_point handover_due_;
     UdCore core_{mutex_, protocol_, queues_};
+    // By port and MTU.
+    std::map<std::pair<std::uint8_t, std::uint8_t>, Capabilities> channel_capabilities_;
     std::deque<UdChannel> channels_;
     ib::ControlPlane::Enrolment enrolment_{fabric_->control(), *this};
 };
@@ -218,7 +217,11 @@ Channel& UdTransport::connect(ProcessId id, Bytes address) {
     }
     if (!needs_poll()) fabric_->control().nudge();
     set_needs_poll(true);
-    return channels_.emplace_back(core_, *protocol_.find(id));
+    UdPeer& peer = *protocol_.find(id);
+    const ib::DatagramQueue& queue = queues_[peer.port];
+    const auto shared = channel_capabilities_.try_emplace(
+        {peer.port, peer.mtu}, ud_capabilities(queue.port().info(), peer.mtu, queue.max_inline()));
+    return channels_.emplace_back(core_, peer, shared.first->second);
 }
 
 ibv_ah& UdTransport::resolve_patiently(const ib::Contact& contact) {

@@ -1,4 +1,5 @@
 // What the conformance suite cannot see of shm: its pool, ring, bell and door.
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -75,6 +76,16 @@ TEST(ShmPool, SleepersLeaveRoomAndGiveEverythingBack) {
             while (!reader.unread.empty()) reader.read_one();
         }
     }
+}
+
+TEST(ShmPool, TakesNoMemoryBeforeItsFirstChannel) {
+    Pool pool;
+    struct stat status {};
+    ASSERT_EQ(::fstat(pool.file().get(), &status), 0);
+    EXPECT_EQ(status.st_blocks, 0);
+    pool.allocate_first_slabs();
+    ASSERT_EQ(::fstat(pool.file().get(), &status), 0);
+    EXPECT_GT(status.st_blocks, 0);
 }
 
 class Shm : public testing::Test {

@@ -319,6 +319,15 @@ TEST(IbCredits, OneRequestInSixteenIsSignalled) {
     EXPECT_EQ(posted, send_queue_depth);
 }
 
+// Credits lie where a label has its flags, and must not pass for `lasting`.
+TEST(IbHeader, KeepsItsLabelApartFromCreditsAndSlot) {
+    const PacketHeader header = PacketHeader::of({0x81828384, 0x85}, 0xff, 0x8687);
+    EXPECT_EQ(std::tuple(header.word, header.kind, header.credits, header.slot),
+              std::tuple(0x81828384, 0x85, 0xff, 0x8687));
+    const Label label = header.label();
+    EXPECT_EQ(std::tuple(label.word, label.kind, label.flags), std::tuple(0x81828384, 0x85, 0));
+}
+
 TEST(IbCredits, AOneWayStreamGetsItsCreditsBackBeforeTheyRunOut) {
     PacketCredits sender;
     PacketCredits receiver;

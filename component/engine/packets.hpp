@@ -8,7 +8,7 @@
 namespace godwit {
 
 // Raise it with any change to a packet or an address, the transports' included.
-inline constexpr std::uint32_t wire_version = 2;
+inline constexpr std::uint32_t wire_version = 3;
 
 enum class Kind : std::uint8_t {
     // These start a message. The label has its tag as the word, and names a slot.

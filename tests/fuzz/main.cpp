@@ -40,7 +40,7 @@ std::map<std::string_view, Target> all_targets() {
     return {{"packets", conversation(fuzz_packets, 10, 8)},
             {"addresses", conversation(fuzz_addresses, 1, 1)},
             {"rdma-addresses", conversation(fuzz_rdma_addresses, 1, 1)},
-            {"ring", conversation(fuzz_ring, 4, 1)},
+            {"ring", conversation(fuzz_ring, 6, 1)},
             {"door", conversation(fuzz_door, 2, 1)},
             {"datagrams", conversation(fuzz_datagrams, 2, 1)},
             {"connecting", conversation(fuzz_connecting, 3, 2)},

@@ -20,13 +20,13 @@ struct BoundsChecker final : Inbox {
             return packet.data() >= area.data() &&
                    packet.data() + packet.size() <= area.data() + area.size();
         };
-        require((within(records) && packet.size() <= max_inline) || within(pool),
+        require((within(records) && packet.size() <= max_inline) || within(bulk),
                 "a packet lies outside the peer's memory");
         return true;
     }
 
     Bytes records;
-    Bytes pool;
+    Bytes bulk;  // the pool or a court
 };
 
 const FileDescriptor& honest_pool() {
@@ -41,8 +41,9 @@ void read_damaged_records(Damage& damage) {
     Ring& ring = *visitor.ring;
     BoundsChecker inbox;
     inbox.records = bytes_of(ring.records);
-    inbox.pool = {visitor.pool.get(), pool_bytes};
-    RingReader reader(std::move(visitor), inbox);
+    inbox.bulk = {visitor.pool.get(), pool_bytes};
+    Shuttle shuttle;
+    RingReader reader(std::move(visitor), inbox, shuttle);
 
     std::uint64_t position = 0;
     unsigned delivered = 0;
@@ -64,6 +65,31 @@ void read_damaged_records(Damage& damage) {
         pass(header, damage.value(PoolSpan{pool_bytes - 1000, 1000}));
     }
     require(damage.any() || delivered == headers.size(), "an honest record was lost");
+}
+
+// The packets fill the court to its end.
+void read_damaged_volley(Damage& damage) {
+    std::vector<Court> courts(2);
+    Court& court = courts[0];
+    Shuttle shuttle;
+    shuttle.set_peers(court);
+    shuttle.set_own(courts[1]);
+    const bool wide = damage.variant() % 2 != 0;
+    const std::size_t bytes = wide ? Court::wide_bytes : Court::narrow_bytes;
+    court.is_wide = wide ? 1 : 0;
+    BoundsChecker inbox;
+    inbox.bulk = bytes_of(court.records).first(bytes);
+
+    std::size_t offset = 0;
+    for (const std::size_t length : {bytes / 16 * 8, std::size_t{8}, bytes - bytes / 16 * 8 - 32}) {
+        const auto header =
+            damage.value(RecordHeader{0, 0, owner_form, static_cast<std::uint16_t>(length)});
+        court.records.at(offset / 8) = std::bit_cast<std::uint64_t>(header);
+        if (!shuttle.has_packet(0)) break;
+        shuttle.deliver(inbox);
+        offset = Court::after_packet(offset, header.length);
+    }
+    require(damage.any() || offset == bytes, "an honest packet was lost");
 }
 
 // A sender trusts these words only with the data that it sends to that same peer.
@@ -147,7 +173,9 @@ void answer_with_damage(Damage& damage) {
 }  // namespace
 
 void fuzz_ring(Damage& damage) {
-    damage.variant() % 4 == 3 ? send_to_damaged_reader(damage) : read_damaged_records(damage);
+    const std::size_t part = damage.variant() % 6;
+    if (part < 3) return read_damaged_records(damage);
+    part == 3 ? send_to_damaged_reader(damage) : read_damaged_volley(damage);
 }
 
 void fuzz_door(Damage& damage) {

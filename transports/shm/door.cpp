@@ -129,7 +129,8 @@ Admission call_at(const Address& address, ProcessId self, const FileDescriptor& 
     const ucred owner = peer_credentials(socket);
     if (owner.uid != ::geteuid()) fail("the peer runs as another user");
 
-    const FileDescriptor ring = create_memory("godwit-ring", sizeof(Ring));
+    const FileDescriptor ring = create_sparse_memory("godwit-ring", sizeof(Ring));
+    allocate(ring, 0, narrow_ring_bytes);
     unsigned bell_bit = 0;
     std::vector<FileDescriptor> files;
     const bool sent = send_with_files(socket, bytes_of(Greeting{address.secret, self}),

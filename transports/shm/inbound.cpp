@@ -5,10 +5,6 @@
 
 namespace godwit::shm {
 
-void RingReader::fail_corrupt() {
-    fail("shm: a peer's ring is corrupt; look for a stray write in that rank");
-}
-
 // A reader right behind a stream takes each line back after every record, and the sender then waits
 // a round trip for each. A short time away lets the sender get whole lines ahead. It grows
 // with the streak, so that a short burst loses little.
@@ -19,12 +15,53 @@ void RingReader::fail_corrupt() {
     constexpr unsigned longest_pooled_burst = 12;
     const bool pooled = streaming_->has_used_pool();
     held_at_ = streak_;
-    if (streaming_->has_packet() || (pooled && streak_ <= longest_pooled_burst)) return;
+    if (streaming_->has_record() || (pooled && streak_ <= longest_pooled_burst)) return;
     const nanoseconds time_away =
         pooled ? longest_time_away : std::min(streak_ * time_per_record, longest_time_away / 2);
     const auto until = std::chrono::steady_clock::now() + time_away;
     while (std::chrono::steady_clock::now() < until) {
     }
+}
+
+// True if this process has sent something since it last received.
+[[gnu::always_inline]] inline bool Inbound::begin_reading(RingReader& ring) {
+    ring.shuttle().begin_hearing();
+    if (streaming_ != &ring) [[unlikely]] {
+        // While it pauses for one peer, this process could be needed by another.
+        ring.shuttle().forget_pause();
+        streaming_ = &ring;
+        streak_ = 0;
+    }
+    if (turn_.records() == 0) return false;
+    turn_.end();
+    streak_ = 0;
+    return true;
+}
+
+// Both of these give false if the inbox asked for no more.
+[[gnu::always_inline]] inline bool Inbound::read_volley(RingReader& ring, unsigned& delivered) {
+    begin_reading(ring);
+    do {
+        ++delivered;
+        if (!ring.deliver_from_volley()) return false;
+    } while (ring.shuttle().is_reading() && ring.has_volley());
+    return true;
+}
+
+[[gnu::always_inline]] inline bool Inbound::drain(RingReader& ring, unsigned& delivered) {
+    const bool answers = begin_reading(ring);
+    if (answers && turn_.is_rally()) turn_.prepare_reply(ring.peek());
+    const unsigned before = delivered;
+    const bool wants_more = ring.drain(delivered);
+    streak_ += delivered - before;
+    if (wants_more) return true;
+    streak_ = 0;
+    if (ring.owes_position()) {
+        owing_ = &ring;
+    } else if (!answers) {
+        ring.look_ahead();
+    }
+    return false;
 }
 
 unsigned Inbound::poll() {
@@ -41,22 +78,13 @@ unsigned Inbound::poll() {
     unsigned delivered = 0;
     for (auto reader = watched_.begin(); reader != watched_.end(); ++reader) {
         RingReader& ring = **reader;
-        if (!ring.has_packet()) {
+        if (ring.has_volley()) {
+            if (read_volley(ring, delivered)) continue;
+        } else if (!ring.has_record()) {
             ring.watch_body();
             continue;
-        }
-        const bool answers = turn_.records() != 0;
-        if (answers) turn_.end(ring.peek());
-        if (std::exchange(streaming_, &ring) != &ring || answers) streak_ = 0;
-        const unsigned before = delivered;
-        const bool wants_more = ring.drain(delivered);
-        streak_ += delivered - before;
-        if (wants_more) continue;
-        streak_ = 0;
-        if (ring.owes_position()) {
-            owing_ = &ring;
-        } else if (!answers) {
-            ring.look_ahead();
+        } else if (drain(ring, delivered)) {
+            continue;
         }
         // The rings that were not reached go first next time.
         if (++reader != watched_.end()) std::rotate(watched_.begin(), reader, watched_.end());
@@ -81,7 +109,7 @@ void Inbound::watch(RingReader& reader) {
         for (Visitor& visitor : door_.take_visitors()) {
             const ProcessId id = visitor.id;
             const auto [entry, created] =
-                readers_.try_emplace(id, std::move(visitor), host_.inbox(id));
+                readers_.try_emplace(id, std::move(visitor), host_.inbox(id), shuttles_[id]);
             if (!created) fail("shm: two processes both claim to be ", host_.describe(id));
             watch(entry->second);
         }

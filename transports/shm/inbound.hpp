@@ -3,6 +3,7 @@
 #include <map>
 
 #include "transports/shm/door.hpp"
+#include "transports/shm/shuttle.hpp"
 #include "transports/shm/turn.hpp"
 
 namespace godwit::shm {
@@ -10,12 +11,23 @@ namespace godwit::shm {
 // Reads one sender's ring.
 class RingReader : Pinned {
 public:
-    RingReader(Visitor visitor, Inbox& inbox) : visitor_(std::move(visitor)), inbox_(inbox) {}
+    RingReader(Visitor visitor, Inbox& inbox, Shuttle& shuttle)
+        : shuttle_(shuttle), visitor_(std::move(visitor)), inbox_(inbox) {
+        shuttle.set_peers(ring().court);
+    }
 
     Ring& ring() const { return *visitor_.ring; }
     std::uint64_t bell_mask() const { return std::uint64_t{1} << visitor_.bell_bit; }
 
-    bool has_packet() const { return next_header() != 0; }
+    Shuttle& shuttle() const { return shuttle_; }
+
+    bool has_record() const { return next_header() != 0; }
+    [[gnu::always_inline]] bool has_volley() const { return shuttle_.has_packet(position_); }
+    bool has_packet() const { return has_record() || has_volley(); }
+    [[gnu::always_inline]] bool deliver_from_volley() {
+        last_length_ = 0;
+        return shuttle_.deliver(inbox_);
+    }
     RecordHeader peek() const { return std::bit_cast<RecordHeader>(next_header()); }
 
     // Polls the lines of a record as long as the last, so that they come with its header and not
@@ -43,10 +55,16 @@ public:
             if (header.length > max_inline) [[unlikely]]
                 fail_corrupt();
             Bytes packet(reinterpret_cast<const std::byte*>(&record + 1), header.length);
-            position_ = after_record(position_, header.length);
+            const std::uint64_t at =
+                std::exchange(position_, after_record(position_, header.length));
             last_length_ = header.length;
-            if (header.form != inline_form) [[unlikely]]
+            if (header.form != inline_form) [[unlikely]] {
+                if (header.form == marker_form) {
+                    if (pass_marker(at)) continue;
+                    break;
+                }
                 packet = pooled(packet);
+            }
             const bool wanted = inbox_.deliver(std::bit_cast<Label>(word), packet);
             ++delivered;
             if (!wanted) return false;
@@ -84,19 +102,30 @@ private:
         return std::atomic_ref(ring().header_at(position_)).load(std::memory_order_acquire);
     }
 
+    // False if a volley comes first, in which case the marker is met again.
+    [[gnu::noinline]] bool pass_marker(std::uint64_t at) {
+        if (shuttle_.has_packet(at)) {
+            position_ = at;
+            return false;
+        }
+        if (shuttle_.is_reading()) shuttle_.end_reading();
+        if (owes_position()) publish();
+        return true;
+    }
+
     Bytes pooled(Bytes body) {
         const auto span = take<PoolSpan>(body);
         if (std::size_t{span.offset} + span.length > pool_bytes || !visitor_.pool) fail_corrupt();
         publish_at_ = position_;
+        shuttle_.note_heard(span.length);
         ring().heartbeat.store(position_, std::memory_order_relaxed);
         return {visitor_.pool.get() + span.offset, span.length};
     }
 
-    [[noreturn]] static void fail_corrupt();
-
     std::uint64_t position_ = 0;
     std::uint64_t publish_at_ = publish_step;
     std::size_t last_length_ = 0;
+    Shuttle& shuttle_;
     Visitor visitor_;
     Inbox& inbox_;
     std::uint64_t seen_position_ = 0;
@@ -111,6 +140,7 @@ public:
     unsigned poll();
     Turn& turn() { return turn_; }
 
+    Shuttle& shuttle_with(ProcessId peer) { return shuttles_[peer]; }
     // Null if the peer has not connected.
     Ring* ring_from(ProcessId peer) const;
 
@@ -119,6 +149,9 @@ private:
     static constexpr unsigned longest_unhurried_streak = 2;
     static constexpr std::size_t always_watched = 2;
 
+    bool read_volley(RingReader& ring, unsigned& delivered);
+    bool begin_reading(RingReader& ring);
+    bool drain(RingReader& ring, unsigned& delivered);
     void hold_back();
     void answer_bell();
     void watch(RingReader& reader);
@@ -135,6 +168,7 @@ private:
     unsigned held_at_ = 0;
     Door& door_;
     Host& host_;
+    std::map<ProcessId, Shuttle> shuttles_;
     std::map<ProcessId, RingReader> readers_;
     ProcessId swept_;
 };

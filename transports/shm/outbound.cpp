@@ -26,6 +26,14 @@ constexpr std::size_t longest_inline_in_near_rally = 2 * cache_line - sizeof(Rec
 
 static_assert(min_packet <= longest_streamed_prefix);
 
+// Copies all but the bytes that share the header's line, and gives a function that copies those.
+[[gnu::always_inline]] inline auto fill_but_for(std::size_t in_first_line, std::byte* body,
+                                                Bytes payload) {
+    const Bytes head = take_bytes(payload, std::min(payload.size(), in_first_line));
+    copy_bytes(body + head.size(), payload.data(), payload.size());
+    return [head](std::byte* to) { copy_short(to, head.data(), head.size()); };
+}
+
 }  // namespace
 
 Capabilities best_capabilities() {
@@ -45,11 +53,14 @@ Outbound::Outbound(const Base& base, ProcessId peer, const Address& address, Adm
     : Channel(&capabilities_),
       ring_(*admission.ring),
       base_(base),
+      shuttle_(base.inbound.shuttle_with(peer)),
       tenancy_(ring_),
       distance_(ring_.heartbeat),
       admission_(std::move(admission)),
       peer_(peer),
-      cma_(admission_.pid, address, capabilities_) {}
+      cma_(admission_.pid, address, capabilities_) {
+    shuttle_.set_own(ring_.court);
+}
 
 std::string Outbound::describe() const {
     return capabilities_.get ? "shared memory and CMA" : "shared memory without CMA";
@@ -59,12 +70,6 @@ SharedWords Outbound::shared_words() {
     Ring* const opposite = base_.inbound.ring_from(peer_);
     if (opposite == nullptr) return {.own = ring_.words};
     return {.own = ring_.words, .peers = opposite->words};
-}
-
-// The header after the record must be free as well.
-bool Outbound::look_for_room() {
-    room_until_ = ring_.consumed.load(std::memory_order_acquire) + ring_bytes - longest_record;
-    return position_ < room_until_;
 }
 
 bool Outbound::streams(std::size_t length) const {
@@ -77,7 +82,7 @@ bool Outbound::streams(std::size_t length) const {
 // In the pool a payload starts a line, and the rest of its first and last lines is padding.
 void Outbound::fill(std::byte* room, Bytes prefix, Bytes payload) const {
     std::byte* const start = room + prefix.size();
-    if (streams(payload.size())) return stream_padded(start, prefix, payload);
+    if (streams(payload.size()) && !is_court(room)) return stream_padded(start, prefix, payload);
     copy_bytes(room, prefix.data(), prefix.size());
     copy_bytes(start, payload.data(), payload.size());
 }
@@ -86,11 +91,18 @@ void Outbound::fill(std::byte* room, Bytes prefix, Bytes payload) const {
     admission_.bell->bits.fetch_or(admission_.bell_mask, std::memory_order_release);
 }
 
+[[gnu::always_inline]] inline void Outbound::announce() {
+    shuttle_.note_sent();
+    base_.inbound.turn().note_record(&ring_.header_at(position_));
+    if (ring_.unwatched.load(std::memory_order_relaxed) != 0) [[unlikely]]
+        ring_bell();
+}
+
 // The receiver keeps taking back the line that it polls, so that line is written last and in one
 // go: `fill` writes whatever of the body is not there yet.
 template <class Fill>
-[[gnu::always_inline]] inline void Outbound::publish(Label label, std::uint8_t form,
-                                                     std::size_t length, Fill fill) {
+[[gnu::always_inline]] inline void Outbound::append(Label label, std::uint8_t form,
+                                                    std::size_t length, Fill fill) {
     Ring& ring = ring_;
     const std::uint64_t at = position_;
     const std::uint64_t next = position_ = after_record(at, length);
@@ -98,23 +110,78 @@ template <class Fill>
     fill(ring.body_at(at));
     std::atomic_ref(ring.header_at(at))
         .store(header_word(label, form, length), std::memory_order_release);
-    base_.inbound.turn().note_record(&ring.header_at(next));
     if (next % cache_line == 0)
         prefetch<Intent::write>(&ring.header_at(next + cache_line), ring_prefetch);
-    if (ring.unwatched.load(std::memory_order_relaxed) != 0) [[unlikely]]
-        ring_bell();
+}
+
+template <class Fill>
+[[gnu::always_inline]] inline void Outbound::publish(Label label, std::uint8_t form,
+                                                     std::size_t length, Fill fill) {
+    append(label, form, length, fill);
+    announce();
+}
+
+// The next record finds no room, and so goes through `look_for_room`.
+template <class Fill>
+[[gnu::always_inline]] inline void Outbound::volley(Label label, std::size_t length, Fill fill) {
+    shuttle_.send(label, length, position_, fill);
+    room_until_ = 0;
+    announce();
+}
+
+// The header after the record must be free as well. A record must not overtake the volley before
+// it, so a marker comes between the two.
+bool Outbound::look_for_room() {
+    const std::uint64_t limit =
+        ring_.consumed.load(std::memory_order_acquire) + ring_bytes - longest_record;
+    if (position_ >= limit) return false;
+    if (std::exchange(room_until_, limit) == 0) {
+        shuttle_.cut_short();
+        append({}, marker_form, 0, [](std::byte*) {});
+    }
+    return position_ < limit;
+}
+
+// The first few channels that have a use for it get memory for their court's wide part.
+bool Outbound::court_has_room(std::size_t extent) {
+    if (extent > shuttle_.warm_extent()) return false;
+    if (extent > Court::narrow_bytes && !std::exchange(tried_to_widen_, true) &&
+        base_.pool.take_wide_court() && populate(&ring_, sizeof ring_)) {
+        ring_.court.is_wide.store(1, std::memory_order_release);
+    }
+    return shuttle_.holds_court() && shuttle_.court().holds(extent);
+}
+
+[[gnu::always_inline]] inline bool Outbound::joins_volley(std::size_t length) {
+    if (!shuttle_.is_planned()) return false;
+    if (court_has_room(shuttle_.extent_with(length))) return true;
+    shuttle_.drop_plan();
+    return false;
 }
 
 bool Outbound::send(Label label, Bytes payload) {
-    if (position_ >= room_until_ || payload.size() > longest_short_copy) [[unlikely]] {
+    const auto fill = [payload](std::byte* body) {
+        copy_short(body, payload.data(), payload.size());
+    };
+    if (payload.size() > longest_short_copy) [[unlikely]]
+        return send_otherwise(label, payload);
+    if (!shuttle_.is_planned() && position_ < room_until_) {
+        publish(label, inline_form, payload.size(), fill);
+    } else if (shuttle_.is_planned() && shuttle_.holds_court() &&
+               shuttle_.extent_with(longest_short_copy) <= Shuttle::short_volley) {
+        volley(label, payload.size(), fill);
+    } else {
         return send_otherwise(label, payload);
     }
-    publish(label, inline_form, payload.size(),
-            [payload](std::byte* body) { copy_short(body, payload.data(), payload.size()); });
     return true;
 }
 
 [[gnu::noinline]] bool Outbound::send_otherwise(Label label, Bytes payload) {
+    if (joins_volley(payload.size())) {
+        volley(label, payload.size(),
+               fill_but_for(Court::first_line_bytes, shuttle_.room(), payload));
+        return true;
+    }
     if (!ring_has_room()) return false;
     const bool near_rally = base_.inbound.turn().is_rally() && !distance_.is_far();
     if (payload.size() > (near_rally ? longest_inline_in_near_rally : max_inline)) {
@@ -126,19 +193,18 @@ bool Outbound::send(Label label, Bytes payload) {
         }
         if (payload.size() > max_inline) return false;
     }
-    const std::size_t head = std::min(payload.size(), first_line_bytes);
-    copy_bytes(ring_.body_at(position_) + head, payload.data() + head, payload.size() - head);
     publish(label, inline_form, payload.size(),
-            [&](std::byte* body) { copy_short(body, payload.data(), head); });
+            fill_but_for(first_line_bytes, ring_.body_at(position_), payload));
     return true;
 }
 
 // Null if busy. With the pool gone to sleeping receivers, a channel that has nothing there to wait
 // for goes on through its ring.
 MutableBytes Outbound::find_room(std::size_t wanted, std::size_t longest, std::size_t aligned) {
+    const std::size_t most = std::min(wanted, longest);
+    if (joins_volley(most)) return {shuttle_.room(), most};
     if (!ring_has_room()) return {};
     if (wanted > max_inline) {
-        const std::size_t most = std::min(wanted, longest);
         const MutableBytes room =
             base_.pool.reserve(tenancy_, std::min(most, shortest_room), most, aligned);
         if (!room.empty() || !tenancy_.leases.empty()) return room;
@@ -147,6 +213,7 @@ MutableBytes Outbound::find_room(std::size_t wanted, std::size_t longest, std::s
 }
 
 void Outbound::publish_room(Label label, Bytes used) {
+    if (is_court(used.data())) return volley(label, used.size(), [](std::byte*) {});
     std::byte* const body = ring_.body_at(position_);
     if (used.data() == body) return publish(label, inline_form, used.size(), [](std::byte*) {});
     const bool streamed = streams(used.size());
@@ -172,7 +239,7 @@ bool Outbound::send_part(Label label, Bytes prefix, Bytes& payload) {
 MutableBytes Outbound::reserve(std::size_t /*least*/, std::size_t most) {
     const MutableBytes room = find_room(most, packed_bytes, 0);
     reserved_ = room.data();
-    reserved_scratch_ = streams(room.size());
+    reserved_scratch_ = streams(room.size()) && !is_court(reserved_);
     return reserved_scratch_ ? base_.scratch.first(room.size()) : room;
 }
 

@@ -45,16 +45,29 @@ private:
     void publish_room(Label label, Bytes used);
     template <class Fill>
     void publish(Label label, std::uint8_t form, std::size_t length, Fill fill);
+    template <class Fill>
+    void append(Label label, std::uint8_t form, std::size_t length, Fill fill);
+    void announce();
     void ring_bell();
+    bool joins_volley(std::size_t length);
+    bool court_has_room(std::size_t extent);
+    bool is_court(const std::byte* room) const {
+        return shuttle_.is_planned() && shuttle_.holds_court() && room == shuttle_.room();
+    }
+    template <class Fill>
+    void volley(Label label, std::size_t length, Fill fill);
 
     Ring& ring_;
     std::uint64_t position_ = 0;
-    std::uint64_t room_until_ = 0;  // any record fits at a position below this
+    std::uint64_t room_until_ =
+        ring_bytes - longest_record;  // any record fits at a position below this
     Base base_;
+    Shuttle& shuttle_;
     Tenancy tenancy_;
     Distance distance_;
     std::byte* reserved_ = nullptr;
     bool reserved_scratch_ = false;  // the caller fills the scratch packet instead
+    bool tried_to_widen_ = false;
     Admission admission_;
     ProcessId peer_;
     Capabilities capabilities_ = best_capabilities();

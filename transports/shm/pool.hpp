@@ -71,6 +71,9 @@ public:
             prepare_some();
     }
 
+    // Wide courts count against the same bound on a sender's memory as the pool does.
+    bool take_wide_court() { return wide_courts_++ < most_wide_courts; }
+
 private:
     void prepare_some();
     bool admit(Tenancy& tenant, std::size_t bytes);
@@ -89,6 +92,7 @@ private:
     FileDescriptor file_;
     Mapping memory_;
     std::uint32_t open_ = 0;
+    unsigned wide_courts_ = 0;                          // that were asked for
     std::array<std::uint32_t, slab_count> holders_{1};  // the pool itself holds the open slab
     std::bitset<slab_count> allocated_;
     std::vector<std::uint32_t> free_;  // the last one freed is at the back

@@ -34,6 +34,11 @@ FileDescriptor create_memory(const char* purpose, std::size_t bytes) {
     return file;
 }
 
+bool populate(void* start, std::size_t bytes) {
+    constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, which older headers lack
+    return ::madvise(start, bytes, populate_write) == 0;
+}
+
 Mapping map_memory(const FileDescriptor& file, std::size_t bytes, int protection) {
     struct stat status {};
     const int seals = ::fcntl(file.get(), F_GET_SEALS);

@@ -11,6 +11,10 @@ void allocate(const FileDescriptor& file, std::size_t offset, std::size_t bytes)
 // Both of those.
 FileDescriptor create_memory(const char* purpose, std::size_t bytes);
 
+// Allocates the pages of a mapping whose file is closed. False if memory is short, and before
+// Linux 5.14.
+bool populate(void* start, std::size_t bytes);
+
 // Fails unless the file is sealed at that size. A forked child does not inherit the mapping.
 Mapping map_memory(const FileDescriptor& file, std::size_t bytes, int protection);
 

@@ -19,17 +19,15 @@ public:
         next_header_ = static_cast<const std::byte*>(next_header);
     }
 
+    void end() { last_was_lone_ = std::exchange(records_, 0) == 1; }
+
     // An answer to a lone record is usually followed by another like it. Taking its lines back
     // from the receiver now overlaps that round trip with the way up through MPI and down again.
     // The receiver soon retakes the line that it polls, so that is only for the quickest answers.
-    void end(RecordHeader answer) {
-        last_was_lone_ = records_ == 1;
-        if (last_was_lone_) {
-            prefetch<Intent::write>(next_header_ + after_record(0, answer.length), 1);
-            if (answer.form == inline_form && answer.length <= first_line_bytes)
-                prefetch<Intent::write>(next_header_, 1);
-        }
-        records_ = 0;
+    void prepare_reply(RecordHeader answer) const {
+        prefetch<Intent::write>(next_header_ + after_record(0, answer.length), 1);
+        if (answer.form == inline_form && answer.length <= first_line_bytes)
+            prefetch<Intent::write>(next_header_, 1);
     }
 
 private:

@@ -177,9 +177,10 @@ TEST_F(Shm, TwoThreadsStreamThroughOneRingAndPool) {
     Tenancy nobody(*admission.ring);
     const auto alias = [](void* start) { return Mapping(static_cast<std::byte*>(start), {}); };
     CountingInbox inbox;
+    Shuttle shuttle;
     RingReader reader({.ring = Shared<Ring>(alias(&*admission.ring)),
                        .pool = alias(pool.reserve(nobody, 1, 1, 0).data())},
-                      inbox);
+                      inbox, shuttle);
     Outbound channel({pool, inbound, {}}, host.id(), {}, std::move(admission));
 
     std::thread sender([&] {

@@ -99,7 +99,7 @@ public:
     virtual SharedWords shared_words() { return {}; }
 
 protected:
-    // They outlive the channel, and need not be constructed yet. Many channels may share them.
+    // They last as long as the channel, and need not be constructed yet. Channels may share them.
     explicit Channel(const Capabilities* capabilities) : offered_(capabilities) {}
 
     // A send_part through reserve and commit, of a packet of at most `longest` bytes.

@@ -6,6 +6,8 @@
 #include <csignal>
 #include <cstdio>
 #include <cstring>
+#include <stdexcept>
+#include <thread>
 
 namespace mpi_tests {
 
@@ -70,6 +72,14 @@ std::vector<std::size_t> typical_sizes() {
 void await_receiver() { signal_ring(job.left, job.right, 1); }
 
 void await_sender() { signal_ring(job.right, job.left, 2); }
+
+void Meeting::attend() {
+    if (!file_.put('.').flush()) throw std::runtime_error("cannot write to the meeting's file");
+    arrivals_due_ += parties_;
+    while (file_.seekp(0, std::ios::end).tellp() < arrivals_due_) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+}
 
 void progress_for(std::chrono::steady_clock::duration duration) {
     constexpr int unused_tag = 3;

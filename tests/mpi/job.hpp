@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <fstream>
 #include <string>
 #include <vector>
 
@@ -67,6 +68,18 @@ void await_sender();
 inline std::uint64_t seed_of(int sender, std::uint64_t serial = 0) {
     return serial * 65536 + static_cast<unsigned>(sender);
 }
+
+// A barrier without MPI. Each party appends one byte to a file that starts empty or missing.
+class Meeting {
+public:
+    Meeting(const std::string& path, int parties) : file_(path, std::ios::app), parties_(parties) {}
+    void attend();
+
+private:
+    std::ofstream file_;
+    int parties_;
+    int arrivals_due_ = 0;
+};
 
 // Keeps calling into MPI.
 void progress_for(std::chrono::steady_clock::duration duration);

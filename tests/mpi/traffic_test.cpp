@@ -153,6 +153,20 @@ TEST_F(Threads, CancelWakesAThreadThatWaits) {
     MPI_Request_free(&request);
 }
 
+// Gives up after a while, since a thread that only yields may take very long to run that much.
+void await_cpu_time(std::jthread& thread, std::chrono::nanoseconds amount) {
+    clockid_t clock{};
+    pthread_getcpuclockid(thread.native_handle(), &clock);
+    const auto used = [&] {
+        timespec time{};
+        clock_gettime(clock, &time);
+        return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+    };
+    const auto enough = used() + amount;
+    const auto deadline = Clock::now() + 3s;
+    while (used() < enough && Clock::now() < deadline) std::this_thread::sleep_for(10ms);
+}
+
 TEST_F(Threads, ABlockedReceiveOutlastsItsCommunicator) {
     if (job.size == 1) GTEST_SKIP();
     MPI_Comm comm = MPI_COMM_NULL;
@@ -160,14 +174,14 @@ TEST_F(Threads, ABlockedReceiveOutlastsItsCommunicator) {
     Buffer buffer(8);
     if (job.rank == 0) {
         std::atomic<bool> started = false;
-        const std::jthread receiver([&, same_comm = comm] {
+        std::jthread receiver([&, same_comm = comm] {
             started = true;
             buffer.call(MPI_Recv, job.left, 0, same_comm, MPI_STATUS_IGNORE);
             EXPECT_EQ(buffer.fault(1), "");
         });
-        // MPI cannot show that the call has begun.
+        // MPI cannot show that the call has begun, but the time that the thread spins in it can.
         while (!started) std::this_thread::yield();
-        std::this_thread::sleep_for(200ms);
+        await_cpu_time(receiver, 2ms);
         MPI_Comm_free(&comm);
         MPI_Send(nullptr, 0, MPI_BYTE, job.left, 0, job.comm);
         return;

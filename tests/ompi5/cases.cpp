@@ -1,6 +1,7 @@
 // What only Open MPI 5.0 offers. Each case is a whole job: mpirun -np N godwit-ompi5-case NAME
 
 #include <array>
+#include <cstdlib>
 #include <iostream>
 #include <map>
 #include <numeric>
@@ -123,8 +124,14 @@ void from_groups() {
 
 // Each round opens and closes the PML, with new addresses.
 void repeated_sessions() {
+    const char* const file = std::getenv("MEETING");
+    const char* const ranks = std::getenv("OMPI_COMM_WORLD_SIZE");
+    require(file != nullptr && ranks != nullptr, "needs mpirun -x MEETING=NEW_FILE");
+    Meeting meeting(file, std::stoi(ranks));
     for (int round = 0; round < 4; ++round) {
         // MPI_Session_init can hang, on any PML, while another rank is still ending its session.
+        // Nothing shows when the launcher has dealt with those ends too.
+        meeting.attend();
         if (round > 0) std::this_thread::sleep_for(std::chrono::milliseconds(400));
         Session session;
         exchange({session.comm(session.group(), concat("round ", round))});

@@ -9,7 +9,32 @@ set -euo pipefail
 SCRATCH=$(mktemp -d)
 trap 'rm -rf "$SCRATCH"' EXIT
 
+# A rank waits only 2 s for mpirun to note its MPI_Finalize, and a busy mpirun then blames the rank.
+export OMPI_MCA_orte_allowed_exit_without_sync=1
+
 build() { make_in "$BUILD" "$@"; }
+
+new_file() { mktemp -p "$SCRATCH"; }
+
+# await PID...: waits for all, and fails if any did.
+await() {
+    local process failed=0
+    for process; do wait "$process" || failed=1; done
+    return $failed
+}
+
+# in_shards COUNT COMMAND...: deals a GoogleTest program's tests out to that many runs of it at once.
+in_shards() {
+    local shard status=0 runs=() logs=()
+    for ((shard = 0; shard < $1; ++shard)); do
+        logs+=("$(new_file)")
+        GTEST_TOTAL_SHARDS=$1 GTEST_SHARD_INDEX=$shard "${@:2}" &>"${logs[shard]}" &
+        runs+=($!)
+    done
+    await "${runs[@]}" || status=1
+    cat "${logs[@]}"
+    return $status
+}
 
 is_open_mpi_5() { [[ $(ompi_info --version) == *' v5.'* ]]; }
 
@@ -40,7 +65,7 @@ use_godwit() {
 # Sets `command_status` and `command_log`. The command runs in a subshell that stops at its first
 # error, which `if` and `||` would prevent.
 run_logged() {
-    command_log=$(mktemp -p "$SCRATCH")
+    command_log=$(new_file)
     set +e
     (
         set -e

@@ -171,9 +171,9 @@ void start_unconnected() {
 
 void run_as_other_user(const Arguments& arguments) {
     start_unconnected();
+    Meeting meeting(arguments.at(1), job.size);
     if (job.rank == std::stoi(arguments.at(0))) require(setuid(65534) == 0, "cannot change user");
-    // The ranks cannot meet in any other way without connecting.
-    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    meeting.attend();
     if (job.rank == 0) MPI_Send(nullptr, 0, MPI_BYTE, 1, 0, MPI_COMM_WORLD);
     if (job.rank == 1) MPI_Recv(nullptr, 0, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 }
@@ -257,7 +257,7 @@ std::vector<Scenario> fault_scenarios() {
         {"killed", "init|traffic|finalize RANK|mpirun: SIGKILL", run_killed},
         {"forking", "[hands-off]: fork, exit and system during transfers", run_forking},
         {"short-job", "SEED: a few messages with random delays", run_short_job},
-        {"other-user", "RANK: it changes its user, and then rank 0 sends to rank 1",
+        {"other-user", "RANK NEW_FILE: it changes its user, and then rank 0 sends to rank 1",
          run_as_other_user},
         {"knock", "SOCKET UID: calls at a held rank's socket; not an MPI job", run_knock},
         {"limited", "descriptors|memory SPARE: first contact under a tight limit", run_limited},

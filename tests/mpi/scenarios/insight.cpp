@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <functional>
 #include <map>
-#include <thread>
 
 #include "tests/mpi/scenarios/scenario.hpp"
 #include "tests/mpi/variables.hpp"
@@ -54,7 +53,7 @@ void run_stalled(const Arguments& arguments) {
     Buffer early(56);
     if (job.rank == 0) {
         early.call(MPI_Send, 2, tag + 1, job.comm);
-        std::this_thread::sleep_for(std::chrono::duration<double>(std::stod(arguments.at(0))));
+        Meeting(arguments.at(0), 2).attend();
         buffer.call(MPI_Recv, synchronous_sender, tag, job.comm, MPI_STATUS_IGNORE);
         for (int rank = 1; rank < job.size - 1; ++rank) buffer.call(MPI_Send, rank, tag, job.comm);
         OpenTransfers transfers;
@@ -137,7 +136,8 @@ void run_counting(const Arguments& arguments) {
 
 std::vector<Scenario> insight_scenarios() {
     return {
-        {"stalled", "SECONDS: eight ranks wait that long in different calls", run_stalled},
+        {"stalled", "FILE: eight ranks wait in different calls until a byte is appended to FILE",
+         run_stalled},
         {"variables", "SCHEME: MPI_T variables count known traffic on two ranks", run_variables},
         {"counting", "NAME: traffic makes this MPI_T variable grow", run_counting},
     };

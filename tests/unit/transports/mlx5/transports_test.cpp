@@ -80,8 +80,9 @@ protected:
         });
     }
 
-    std::optional<mlx5_model::Console> console;
     std::vector<std::unique_ptr<TestHost>> hosts;
+    // Ends first, so that a test that fails with the adapter held does not make the hosts wait.
+    std::optional<mlx5_model::Console> console;
 };
 
 TEST_F(Mlx5Transports, ListingCreatesNoVerbsObject) {
@@ -153,6 +154,22 @@ TEST_F(Mlx5Transports, ALoneRequestGoesByBlueFlameAndABatchSharesADoorbell) {
     }
 }
 
+// The adapter stands still until the sender gives up, and then looks at how far it went.
+TEST_F(Mlx5Transports, ASenderStopsBeforeItsRingIsFull) {
+    for (const char* name : {"rc_mlx5", "dc_mlx5"}) {
+        console->settle("--rings=32");
+        TestHost& sender = add_host(name);
+        Stream stream(sender, add_host(name));
+        stream.send(Way::send, 8);
+        stream.finish();
+        console->settle("--rings=32 --hold");
+        while (stream.try_send(Way::send, stream.channel().capabilities().inline_bytes)) {
+        }
+        console->settle("--rings=32");
+        stream.finish();
+    }
+}
+
 TEST_F(Mlx5Transports, AnErrorCompletionNamesThePeerAndThePort) {
     for (const char* name : {"rc_mlx5", "dc_mlx5"}) {
         TestHost& sender = add_host(name);
@@ -195,6 +212,19 @@ TEST_F(Mlx5Transports, DcKeepsEachPeersOrderAmongMorePeersThanInitiators) {
     }
     std::ranges::for_each(streams, &Stream::finish);
     EXPECT_GT(console->settle().objects, objects + DcPath::Rail::usual_initiators);
+}
+
+// The same, with the adapter's steps drawn from the seed instead of the clock.
+TEST_F(Mlx5Transports, DcKeepsEachPeersOrderWhileTheAdapterLags) {
+    std::deque<Stream> streams = fan_out(4);
+    test::Random random(1);
+    for (unsigned step = 0; step < 2000; ++step) {
+        if (step % 16 == 0) console->settle("--hold --late=0");
+        if (random.percent(20)) std::ranges::for_each(hosts, &TestHost::poll);
+        streams[random.below(streams.size())].try_send(Way::send, 8);
+    }
+    console->settle();
+    std::ranges::for_each(streams, &Stream::finish);
 }
 
 // The peers owe credits at once, and the root has too few initiators to repay them all.

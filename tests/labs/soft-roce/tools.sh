@@ -22,10 +22,11 @@ setting() {
 }
 
 # launch COMMAND...: $RANKS ranks (default 2), on $HOSTS or else spread over both guests.
+# Launchers that run at once would race for a folder that they shared.
 launch() {
     local ranks=${RANKS:-2}
     local hosts=${HOSTS:-node0:$((ranks / 2)),node1:$((ranks / 2))}
-    timeout -k 5 "${LIMIT:-120}" mpirun -n "$ranks" -H "$hosts" \
+    timeout -k 5 "${LIMIT:-120}" mpirun -n "$ranks" -H "$hosts" --mca orte_tmpdir_base "/run/job-$BASHPID" \
         "${as_user[@]}" "$@" </dev/null
 }
 
@@ -52,7 +53,7 @@ capture_failure() {
 
 # together COMMAND NAME VALUE...: runs COMMAND VALUE with each setting at once, since they mostly wait.
 together() {
-    local value job jobs=() failed=0
+    local value jobs=()
     for value in "${@:3}"; do
         (
             setting "$2=$value"
@@ -60,8 +61,7 @@ together() {
         ) &
         jobs+=($!)
     done
-    for job in "${jobs[@]}"; do wait "$job" || failed=1; done
-    return $failed
+    await "${jobs[@]}"
 }
 
 # What node0 has sent on a link: packets or bytes.
@@ -88,12 +88,32 @@ mend_network() {
     [[ ! -e /sys/class/net/vetha ]] || ip link delete vetha
 }
 
+# verdict check|tally NAME COMMAND...: one case, printed in one piece with its time.
+verdict() {
+    local started=$SECONDS text=$SCRATCH/verdict-$BASHPID
+    "$@" >"$text"
+    [[ -z ${VERBOSE:-} ]] || grep -q ^FAIL "$text" || cat "${command_log:?}" >>"$text"
+    sed "1s/\$/ [$((SECONDS - started)) s]/" "$text"
+}
+
 # run check|tally NAME COMMAND...: one case, unless $ONLY leaves it out.
 run() {
     [[ $2 =~ ${ONLY:-.} ]] || return 0
-    local started=$SECONDS
-    "$@" >"$SCRATCH/verdict"
-    sed "1s/\$/ [$((SECONDS - started)) s]/" "$SCRATCH/verdict"
-    [[ -z ${VERBOSE:-} ]] || grep -q ^FAIL "$SCRATCH/verdict" || cat "${command_log:?}"
+    verdict "$@"
     [[ $2 != @(netem|patience|failure|devices)/* ]] || mend_network
+}
+
+# start check|tally NAME COMMAND...: a case that runs beside others until `finish`. A guest has one CPU,
+# so its ranks yield at every idle poll, and its time limits leave room for the others.
+started_cases=()
+start() {
+    [[ $2 =~ ${ONLY:-.} ]] || return 0
+    OMPI_MCA_mpi_yield_when_idle=1 LIMIT=500 verdict "$@" &
+    started_cases+=($!)
+}
+
+finish() {
+    await "${started_cases[@]}"
+    started_cases=()
+    mend_network
 }

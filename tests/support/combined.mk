@@ -4,7 +4,7 @@ include Makefile
 
 core_sources = $(filter %.cpp,$(libgodwit_la_SOURCES))
 adapter_sources = $(filter %.cpp,$(mca_pml_godwit_la_SOURCES) $(libgodwit_mca_la_SOURCES))
-test_sources = $(filter %.cpp,$(godwit_unit_tests_SOURCES))
+test_sources = $(filter-out $(TESTS_LEFT_OUT),$(filter %.cpp,$(godwit_unit_tests_SOURCES)))
 units_of = $(patsubst %,combined/%unit.o,$(sort $(dir $(1))))
 sources_in = $(strip $(foreach file,$(core_sources) $(adapter_sources) $(test_sources),\
     $(if $(filter $(1)/,$(dir $(file))),$(file))))

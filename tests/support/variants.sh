@@ -8,6 +8,7 @@
 build_variant() {
     configure_build "$BUILD/$1" CXXFLAGS="-O0 $2" "${@:3}"
     make_in "$BUILD/$1" -f "$PWD/tests/support/combined.mk" combined/{godwit-unit-tests,mca_pml_godwit.so}
+    [[ -z ${BUILD_ONLY:-} ]] || exit 0
     VARIANT=$BUILD/$1/combined
 }
 
@@ -21,16 +22,4 @@ sanitized_mpi_tests() {
 }
 
 # variant_unit_tests LAUNCHER...: a share of the unit tests on each core.
-variant_unit_tests() {
-    local shard status=0 shards=()
-    export GTEST_TOTAL_SHARDS=${JOBS:-$(nproc)}
-    for ((shard = 0; shard < GTEST_TOTAL_SHARDS; ++shard)); do
-        GTEST_SHARD_INDEX=$shard "$@" "$VARIANT/godwit-unit-tests" &>"$SCRATCH/shard$shard" &
-        shards+=($!)
-    done
-    for shard in "${!shards[@]}"; do
-        wait "${shards[shard]}" || status=1
-        cat "$SCRATCH/shard$shard"
-    done
-    return $status
-}
+variant_unit_tests() { in_shards "${JOBS:-$(nproc)}" "$@" "$VARIANT/godwit-unit-tests"; }

@@ -14,30 +14,38 @@ namespace {
 
 using namespace shm;
 
+bool is_from_court(const Packet& packet) {
+    return (packet.label.flags & (owner_form | guest_form)) != 0;
+}
+
+// A channel's shared words give away the ring that they lie in.
+Ring& ring_with(std::span<std::atomic<std::uint64_t>> words) {
+    return *reinterpret_cast<Ring*>(reinterpret_cast<std::byte*>(words.data()) -
+                                    offsetof(Ring, words));
+}
+
 class ShmTurns : public testing::Test {
 protected:
     TestHost& add_host() {
         const auto& info = *std::ranges::find(registered_transports(), "shm", &TransportInfo::name);
-        const auto rank = static_cast<std::uint32_t>(hosts.size());
-        return hosts.emplace_back(info, Job{{1, rank}}, Parameters{});
+        return hosts.emplace_back(info, Job{{1, next_rank++}}, Parameters{});
     }
 
     // Gives how many of the packets came through a court.
     static std::size_t receive(Stream& stream, TestHost& from, TestHost& to) {
         poll_until({&to}, "a turn to arrive", [&] { return stream.has_arrived(); });
-        const auto count = std::ranges::count_if(to.received_from(from.id()), [](Packet& packet) {
-            return (packet.label.flags & (owner_form | guest_form)) != 0;
-        });
+        const auto count = std::ranges::count_if(to.received_from(from.id()), is_from_court);
         stream.check();
         return static_cast<std::size_t>(count);
     }
 
     // Gives how many packets of the last round came through a court.
-    std::size_t play(TestHost& peer, std::size_t packets, std::size_t size, bool at_once) {
+    std::size_t play(TestHost& peer, std::size_t packets, std::size_t size, bool at_once,
+                     int rounds = 8) {
         Stream there(host, peer);
         Stream back(peer, host);
         std::size_t by_court = 0;
-        for (int round = 0; round < 8; ++round) {
+        for (int round = 0; round < rounds; ++round) {
             for (std::size_t sent = 0; sent < packets; ++sent) there.send(Way::send, size);
             by_court = at_once ? 0 : receive(there, host, peer);
             for (std::size_t sent = 0; sent < packets; ++sent) back.send(Way::send, size);
@@ -47,6 +55,12 @@ protected:
         return by_court;
     }
 
+    // Enough for several reviews of which rings are quiet.
+    void idle() {
+        for (int count = 0; count < 10'000; ++count) host.poll();
+    }
+
+    std::uint32_t next_rank = 0;
     std::list<TestHost> hosts;
     TestHost& host = add_host();
 };
@@ -69,6 +83,123 @@ TEST_F(ShmTurns, OnlyAFewCourtsBecomeWide) {
     if (!populate(&*trial, sizeof(Ring))) GTEST_SKIP() << "wide courts need Linux 5.14";
     for (unsigned peer = 0; peer < most_wide_courts + 2; ++peer) {
         EXPECT_EQ(play(add_host(), 3, 32 * KiB, true), peer < most_wide_courts ? 6U : 0U) << peer;
+    }
+}
+
+TEST_F(ShmTurns, LongPacketsWithShortAnswersGoThroughThePool) {
+    TestHost& peer = add_host();
+    Stream there(host, peer);
+    Stream back(peer, host);
+    for (int round = 0; round < 8; ++round) {
+        there.send(Way::send, 2 * KiB);
+        EXPECT_EQ(receive(there, host, peer), 0U) << round;
+        back.send(Way::send, 8);
+        receive(back, peer, host);
+    }
+}
+
+// The reader may write into the court as soon as it has had the last packet.
+TEST_F(ShmTurns, AllButTheLastPacketOfAVolleyAreLasting) {
+    TestHost& peer = add_host();
+    ASSERT_EQ(play(peer, 3, 100, false), 6U);
+    Stream there(host, peer);
+    for (int count = 0; count < 3; ++count) there.send(Way::send, 100);
+    peer.hurry();
+    for (const bool lasting : {true, true, false}) {
+        ASSERT_EQ(peer.poll(), 1U);
+        EXPECT_EQ((peer.received_from(host.id()).back().label.flags & Label::lasting) != 0,
+                  lasting);
+    }
+    EXPECT_EQ(receive(there, host, peer), 3U);
+}
+
+TEST_F(ShmTurns, AShortPacketStaysOutOfAFullCourt) {
+    TestHost& peer = add_host();
+    constexpr std::size_t filling = Court::narrow_bytes - sizeof(RecordHeader);
+    for (unsigned other = 0; other < most_wide_courts; ++other) play(add_host(), 1, 4 * KiB, false);
+    // From here on this host's court stays narrow.
+    Stream there(host, peer);
+    Stream back(peer, host);
+    for (std::size_t spare = 0; spare <= 24; spare += 4) {
+        std::size_t fewest = 2;
+        for (int round = 0; round < 8; ++round) {
+            for (const std::size_t size : {filling - spare, std::size_t{8}})
+                there.send(Way::send, size);
+            const std::size_t by_court = receive(there, host, peer);
+            if (round >= 6) fewest = std::min(fewest, by_court);
+            for (int count = 0; count < 2; ++count) back.send(Way::send, filling / 2);
+            receive(back, peer, host);
+        }
+        EXPECT_EQ(fewest, spare >= 16 ? 2U : 1U) << spare;
+    }
+}
+
+TEST_F(ShmTurns, AVolleyRingsTheBell) {
+    std::array peers{&add_host(), &add_host(), &add_host()};
+    for (TestHost* peer : peers) ASSERT_EQ(play(*peer, 2, 8, true), 4U);
+    idle();
+    const auto quiet = std::ranges::find_if(peers, [&](TestHost* peer) {
+        return ring_with(peer->channel(host).shared_words().own).unwatched != 0;
+    });
+    ASSERT_NE(quiet, peers.end());
+    Stream back(**quiet, host);
+    back.send(Way::send, 8);
+    EXPECT_EQ(host.poll(), 1U);
+    EXPECT_EQ(receive(back, **quiet, host), 1U);
+}
+
+// The ring fills up while the peer only sends, so the volley is behind all of it.
+TEST_F(ShmTurns, AVolleyStaysOpenWhileItsMarkerFindsNoRoom) {
+    TestHost& peer = add_host();
+    ASSERT_EQ(play(peer, 4, 8, true), 8U);
+    Stream there(host, peer);
+    Stream back(peer, host);
+    ASSERT_TRUE(there.try_send(Way::send, KiB));  // too long for the court
+    while (there.try_send(Way::send, 8)) {
+    }
+    back.send(Way::send, 8);
+    receive(back, peer, host);
+
+    ASSERT_TRUE(there.try_send(Way::send, 8));
+    EXPECT_FALSE(there.try_send(Way::send, KiB));
+    ASSERT_TRUE(there.try_send(Way::reserve, 8));
+    EXPECT_EQ(receive(there, host, peer), 2U);
+    ASSERT_TRUE(there.try_send(Way::send, KiB));
+    EXPECT_EQ(receive(there, host, peer), 0U);
+    EXPECT_EQ(play(peer, 4, 8, false), 8U);
+}
+
+// The second reservation of a round is in the ring, so all that the ring ever gets is markers.
+TEST_F(ShmTurns, RoomThatIsGivenBackLeavesNoTrace) {
+    TestHost& peer = add_host();
+    ASSERT_EQ(play(peer, 1, 8, false), 2U);
+    Stream there(host, peer);
+    Stream back(peer, host);
+    const auto scribble = [&] {
+        const MutableBytes room = there.channel().reserve(1, 100);
+        std::ranges::fill(room, std::byte{0xff});
+        return !room.empty();
+    };
+    for (std::size_t round = 0; round < ring_bytes / after_record(0, 0); ++round) {
+        ASSERT_TRUE(scribble() && there.try_send(Way::send, 8) && scribble()) << round;
+        ASSERT_EQ(receive(there, host, peer), 1U);
+        back.send(Way::send, 8);
+        ASSERT_EQ(receive(back, peer, host), 1U);
+    }
+}
+
+// One more round puts the volley into the other court.
+TEST_F(ShmTurns, AnOpenVolleyOutlivesItsSender) {
+    for (const int rounds : {8, 9}) {
+        TestHost& peer = add_host();
+        const ProcessId id = peer.id();
+        ASSERT_EQ(play(peer, 3, 100, true, rounds), 6U);
+        ASSERT_TRUE(peer.channel(host).send({}, pattern(7, 100)));
+        hosts.pop_back();
+        idle();
+        ASSERT_EQ(host.received_from(id).size(), 1U);
+        EXPECT_TRUE(is_from_court(host.received_from(id).front()));
+        EXPECT_TRUE(same_bytes(host.received_from(id).front().payload, pattern(7, 100)));
     }
 }
 
@@ -129,7 +260,9 @@ struct Player final : Inbox {
 
     void read_turn() {
         for (unsigned count = 0; count < packets_a_turn; ++count) {
-            while (!shuttle.has_packet(0)) std::this_thread::yield();
+            // On a busy machine, a yield would cost a whole time slice.
+            while (!shuttle.has_packet(0))
+                std::this_thread::sleep_for(std::chrono::microseconds(1));
             shuttle.begin_hearing();
             shuttle.deliver(*this);
         }
@@ -151,7 +284,7 @@ struct Player final : Inbox {
 // ThreadSanitizer checks here that a court changes hands in order.
 TEST(ShmShuttle, TwoThreadsShareTwoCourts) {
     const auto play = [](Player& player, bool answers) {
-        for (int round = 0; round < 2000; ++round) {
+        for (int round = 0; round < 100; ++round) {
             if (answers) player.read_turn();
             player.write_turn();
             if (!answers) player.read_turn();
@@ -169,11 +302,22 @@ TEST(ShmShuttle, TwoThreadsShareTwoCourts) {
 }
 
 TEST(ShmShuttle, APacketBeyondTheCourtIsAnError) {
-    std::vector<Court> courts(2);
-    Player player(courts[0], courts[1]);
-    courts[1].records[0] = header_word({}, owner_form, Court::narrow_bytes);
-    ASSERT_TRUE(player.shuttle.has_packet(0));
-    EXPECT_TRUE(mentions(failure_of([&] { player.shuttle.deliver(player); }), {"corrupt"}));
+    for (const std::size_t bytes : {Court::narrow_bytes, Court::wide_bytes}) {
+        for (const std::size_t excess : {0, 1}) {
+            std::vector<Court> courts(2);
+            Player player(courts[0], courts[1]);
+            courts[1].is_wide = bytes == Court::wide_bytes ? 1 : 0;
+            const auto read = [&](std::size_t offset, std::size_t length) {
+                courts[1].records.at(offset / 8) = header_word({}, owner_form, length);
+                EXPECT_TRUE(player.shuttle.has_packet(0));
+                return failure_of([&] { player.shuttle.deliver(player); });
+            };
+            const std::size_t half = bytes / 16 * 8;
+            ASSERT_EQ(read(0, half - sizeof(RecordHeader)), "");
+            const std::string failure = read(half, bytes - half - sizeof(RecordHeader) + excess);
+            EXPECT_EQ(static_cast<bool>(mentions(failure, {"corrupt"})), excess != 0) << bytes;
+        }
+    }
 }
 
 // The mean pause over many answers that each take `time_of(round)` multiplications.

@@ -13,7 +13,7 @@ public:
           handle_(handle),
           status_(status) {}
 
-    int once(int* found) noexcept {
+    [[gnu::always_inline]] int once(int* found) noexcept {
         return guarded([&] {
             *found = look() || poll_for([this] { return look(); }) ? 1 : 0;
             if (*found == 0 && handle_ != nullptr) *handle_ = &ompi_message_null.message;
@@ -21,7 +21,7 @@ public:
         });
     }
 
-    int until_found() noexcept {
+    [[gnu::always_inline]] int until_found() noexcept {
         return guarded([this] {
             const HeldCommunicator held(communicator_);
             wait_until([this] { return look(); });
@@ -30,7 +30,7 @@ public:
     }
 
 private:
-    bool look() {
+    [[gnu::always_inline]] bool look() {
         if (found_) return true;
         const Locked locked;
         Communicator& communicator = communicator_of(communicator_);
@@ -43,7 +43,7 @@ private:
         return found_;
     }
 
-    Message* hand_over(Message* message) {
+    [[gnu::always_inline]] Message* hand_over(Message* message) {
         if (message == nullptr) return nullptr;
         ompi_message_t* const handle = *handle_ = ompi_message_alloc();
         if (handle == nullptr) throw std::bad_alloc();

@@ -8,16 +8,28 @@ namespace godwit::ompi {
 [[gnu::always_inline]] inline unsigned poll_engine() {
     Pml& state = pml();
     if (!state.lock.try_lock_politely()) return 0;
-    std::unique_lock lock(state.lock, std::adopt_lock);
-    const unsigned events = state.engine.progress();
-    if (state.engine.commons().settings.stall_seconds != 0) [[unlikely]] {
-        state.stall_watch.note_poll(state.engine);
+    unsigned events = 0;
+    {
+        const std::lock_guard lock(state.lock, std::adopt_lock);
+        events = state.engine.progress();
+        if (state.engine.commons().settings.stall_seconds != 0) [[unlikely]]
+            state.stall_watch.note_poll(state.engine);
+        if (state.deferred.empty()) [[likely]]
+            return events;
     }
-    if (state.deferred.empty()) [[likely]]
-        return events;
-    lock.unlock();
     settle_deferred();
     return events + 1;
+}
+
+// One poll for a caller that does its own waiting.
+[[gnu::always_inline]] inline unsigned poll_once() {
+    const unsigned events = poll_engine();
+    if (events != 0) {
+        pml().idler.note_progress();
+    } else if (!opal_progress_yield_when_idle && pml().idler.note_idle()) [[unlikely]] {
+        pml().idler.rest();
+    }
+    return events;
 }
 
 // What opal_progress calls.
@@ -57,7 +69,7 @@ template <class Done>
     const bool others_are_due =
         count_poll() % polls_per_opal_progress == 0 || opal_progress_yield_when_idle;
     if (!others_are_due) {
-        if (progress() == 0) return false;
+        if (poll_once() == 0) return false;
         if (done()) return true;
     }
     opal_progress();

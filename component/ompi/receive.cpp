@@ -114,9 +114,8 @@ template <class Start>
         start(operation);
     }
     operation.wait();
-    ompi_status_public_t ignored;
-    return fill_status(status != nullptr ? *status : ignored, operation.status,
-                       operation.buffer.size);
+    return status != nullptr ? fill_status(*status, operation.status, operation.buffer.size)
+                             : error_of(operation.status, operation.buffer.size);
 }
 
 int recv(void* address, std::size_t count, ompi_datatype_t* type, int source, int tag,

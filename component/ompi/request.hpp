@@ -79,6 +79,10 @@ struct ReceiveRequest : Request, Receive {
     ReceiveRequest();
 };
 
+inline int error_of(const Status& message, std::size_t capacity) {
+    return message.size > capacity ? MPI_ERR_TRUNCATE : MPI_SUCCESS;
+}
+
 // Fills in what a receive's status says, and gives its error code.
 [[gnu::always_inline]] inline int fill_status(ompi_status_public_t& status, const Status& message,
                                               std::size_t capacity) {
@@ -86,7 +90,7 @@ struct ReceiveRequest : Request, Receive {
     status.MPI_TAG = static_cast<int>(message.signature.tag);
     status._ucount = std::min(message.size, capacity);
     status._cancelled = 0;
-    return message.size > capacity ? MPI_ERR_TRUNCATE : MPI_SUCCESS;
+    return error_of(message, capacity);
 }
 
 // Makes a request with no owners left fit to be a spare. The lock must be free.

@@ -38,59 +38,74 @@ namespace godwit::shm {
     return true;
 }
 
-// Both of these give false if the inbox asked for no more.
-[[gnu::always_inline]] inline bool Inbound::read_volley(RingReader& ring, unsigned& delivered) {
+// Each step ends in a call of the next, so a poll that finds nothing saves no register.
+[[gnu::always_inline]] inline unsigned Inbound::scan(Watched reader, unsigned delivered) {
+    for (; reader != watched_.end(); ++reader) {
+        const RingReader& ring = **reader;
+        if (ring.has_volley()) return read_volley(reader, delivered);
+        if (ring.has_record()) return read_records(reader, delivered);
+        ring.watch_body();
+    }
+    return delivered;
+}
+
+// The rings that were not reached go first next time.
+[[gnu::always_inline]] inline void Inbound::stop_at(Watched reader) {
+    if (++reader != watched_.end()) [[unlikely]]
+        std::rotate(watched_.begin(), reader, watched_.end());
+}
+
+[[gnu::noinline]] unsigned Inbound::read_volley(Watched reader, unsigned delivered) {
+    RingReader& ring = **reader;
     begin_reading(ring);
     do {
         ++delivered;
-        if (!ring.deliver_from_volley()) return false;
+        if (!ring.deliver_from_volley()) {
+            stop_at(reader);
+            return delivered;
+        }
     } while (ring.shuttle().is_reading() && ring.has_volley());
-    return true;
+    return scan(reader + 1, delivered);
 }
 
-[[gnu::always_inline]] inline bool Inbound::drain(RingReader& ring, unsigned& delivered) {
+[[gnu::noinline]] unsigned Inbound::read_records(Watched reader, unsigned delivered) {
+    RingReader& ring = **reader;
     const bool answers = begin_reading(ring);
     if (answers && turn_.is_rally()) turn_.prepare_reply(ring.peek());
     const unsigned before = delivered;
-    const bool wants_more = ring.drain(delivered);
-    streak_ += delivered - before;
-    if (wants_more) return true;
+    if (ring.drain(delivered)) {
+        streak_ += delivered - before;
+        has_chores_ |= streak_ > longest_unhurried_streak;
+        return scan(reader + 1, delivered);
+    }
     streak_ = 0;
     if (ring.owes_position()) {
         owing_ = &ring;
+        has_chores_ = true;
     } else if (!answers) {
         ring.look_ahead();
     }
-    return false;
+    stop_at(reader);
+    return delivered;
+}
+
+[[gnu::noinline]] unsigned Inbound::poll_after_chores() {
+    has_chores_ = false;
+    if (owing_ != nullptr) std::exchange(owing_, nullptr)->publish();
+    if (bell_.bits.load(std::memory_order_relaxed) != 0) answer_bell();
+    if (until_review_ == 0) review_watched();
+    // What arrives after this process has sent something may be an answer, and is urgent.
+    if (turn_.records() == 0 && streak_ > longest_unhurried_streak && streak_ != held_at_)
+        hold_back();
+    if (awaited_ != nullptr) std::exchange(awaited_, nullptr)->wait_for_answer();
+    return scan(watched_.begin(), 0);
 }
 
 unsigned Inbound::poll() {
-    if (owing_ != nullptr) [[unlikely]]
-        std::exchange(owing_, nullptr)->publish();
-    if (bell_.bits.load(std::memory_order_relaxed) != 0) [[unlikely]]
-        answer_bell();
-    if (--until_review_ == 0) [[unlikely]]
-        review_watched();
-    // What arrives after this process has sent something may be an answer, and is urgent.
-    if (turn_.records() == 0 && streak_ > longest_unhurried_streak && streak_ != held_at_)
+    if (--until_review_ == 0 || has_chores_ || bell_.bits.load(std::memory_order_relaxed) != 0)
         [[unlikely]]
-        hold_back();
-    unsigned delivered = 0;
-    for (auto reader = watched_.begin(); reader != watched_.end(); ++reader) {
-        RingReader& ring = **reader;
-        if (ring.has_volley()) {
-            if (read_volley(ring, delivered)) continue;
-        } else if (!ring.has_record()) {
-            ring.watch_body();
-            continue;
-        } else if (drain(ring, delivered)) {
-            continue;
-        }
-        // The rings that were not reached go first next time.
-        if (++reader != watched_.end()) std::rotate(watched_.begin(), reader, watched_.end());
-        break;
-    }
-    return delivered;
+        return poll_after_chores();
+    return scan(watched_.begin(), 0);
 }
 
 Ring* Inbound::ring_from(ProcessId peer) const {

@@ -139,6 +139,11 @@ public:
 
     unsigned poll();
     Turn& turn() { return turn_; }
+    // The next poll begins with that shuttle's pause.
+    void await(Shuttle& shuttle) {
+        awaited_ = &shuttle;
+        has_chores_ = true;
+    }
 
     Shuttle& shuttle_with(ProcessId peer) { return shuttles_[peer]; }
     // Null if the peer has not connected.
@@ -149,9 +154,16 @@ private:
     static constexpr unsigned longest_unhurried_streak = 2;
     static constexpr std::size_t always_watched = 2;
 
-    bool read_volley(RingReader& ring, unsigned& delivered);
+    using Watched = std::vector<RingReader*>::iterator;
+
+    // These give the number of packets delivered, counting on from `delivered`.
+    unsigned poll_after_chores();
+    unsigned scan(Watched reader, unsigned delivered);
+    unsigned read_volley(Watched reader, unsigned delivered);
+    unsigned read_records(Watched reader, unsigned delivered);
+
     bool begin_reading(RingReader& ring);
-    bool drain(RingReader& ring, unsigned& delivered);
+    void stop_at(Watched reader);
     void hold_back();
     void answer_bell();
     void watch(RingReader& reader);
@@ -159,7 +171,9 @@ private:
     void sweep_one();
 
     std::vector<RingReader*> watched_;
+    bool has_chores_ = false;
     RingReader* owing_ = nullptr;
+    Shuttle* awaited_ = nullptr;
     Bell& bell_;
     Turn turn_;
     unsigned until_review_ = polls_per_review;

@@ -15,13 +15,10 @@ public:
     // In multiplications.
     int length() const { return std::max(eighths_, 0) / 8; }
 
-    void arm() { armed_ = true; }
     void forget() { eighths_ = 0; }
 
-    // Call before each look. True if the answer is now likely to be there.
-    [[gnu::always_inline]] bool serve() {
-        if (!armed_) return false;
-        armed_ = false;
+    // True if the answer is now likely to be there.
+    bool serve() {
         misses_ = 0;
         // Dependent multiplications keep their pace beside another hardware thread, and reading a
         // clock would take as long as the shortest pauses.
@@ -76,7 +73,6 @@ private:
         if (eighths_ > longest) eighths_ = -answers_after_giving_up;
     }
 
-    bool armed_ = false;
     int eighths_ = 0;  // of a multiplication, or if negative, answers until it tries again
     int streak_ = 0;   // answers in a row that came in time, or if negative, late
     int doubt_ = 0;

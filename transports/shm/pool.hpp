@@ -60,22 +60,19 @@ public:
         prefetch<Intent::write>(memory_.get() + next_, std::min(bytes, end_ - next_));
     }
 
-    // Asks `prepare` for that many more bytes.
+    // Asks `prepare_some` for that many more bytes.
     void expect(std::size_t bytes) {
         expected_ += bytes;
         has_chores_ = true;
     }
+    bool has_chores() const { return has_chores_; }
     // A little work for an idle moment: takes back the lines for another burst like the last.
-    void prepare() {
-        if (has_chores_) [[unlikely]]
-            prepare_some();
-    }
+    void prepare_some();
 
     // Wide courts count against the same bound on a sender's memory as the pool does.
     bool take_wide_court() { return wide_courts_++ < most_wide_courts; }
 
 private:
-    void prepare_some();
     bool admit(Tenancy& tenant, std::size_t bytes);
     void allocate_slab(std::uint32_t slab);
     void lease(Tenancy& tenant);

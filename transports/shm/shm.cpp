@@ -40,12 +40,16 @@ public:
     }
 
     unsigned poll() override {
-        const unsigned delivered = inbound_.poll();
-        if (delivered == 0) pool_.prepare();
-        return delivered;
+        return pool_.has_chores() ? poll_or_prepare() : inbound_.poll();
     }
 
 private:
+    [[gnu::noinline]] unsigned poll_or_prepare() {
+        const unsigned delivered = inbound_.poll();
+        if (delivered == 0) pool_.prepare_some();
+        return delivered;
+    }
+
     Host& host_;
     const Capabilities capabilities_ = best_capabilities();
     Pool pool_;

@@ -39,10 +39,21 @@ public:
     }
     void forget_pause() { pause_.forget(); }
 
+    // Call between writing and the next look. Learning waits until here, where time costs nothing.
+    void wait_for_answer() {
+        if (newest_extent_ != 0) {
+            pause_.learn(newest_extent_ == last_extent_);
+            last_extent_ = std::exchange(newest_extent_, 0);
+        }
+        if (lead_ < 0 || !pause_.serve()) return;
+        // The header goes first, since only a look at it can tell that this was too early.
+        prefetch<Intent::write>(&in_.header(), 1);
+        claim(in_.body(), last_extent_ - sizeof(RecordHeader));
+    }
+
     // `position` is how far the peer's ring has been read.
     [[gnu::always_inline]] bool has_packet(std::uint64_t position) {
         if (lead_ < 0) return false;
-        if (pause_.serve()) claim(in_.body(), last_extent_);
         prefetch<Intent::write>(&in_.header(), 1);
         const std::uint64_t word = std::atomic_ref(in_.header()).load(std::memory_order_acquire);
         if ((std::bit_cast<RecordHeader>(word).form & in_.form) != 0 &&
@@ -71,7 +82,7 @@ public:
     // Whether the peer's volley has begun and not ended.
     bool is_reading() const { return in_.offset != 0; }
     [[gnu::always_inline]] void end_reading() {
-        pause_.learn(std::exchange(last_extent_, in_.offset) == in_.offset);
+        newest_extent_ = in_.offset;
         in_.change_court(peers_, own_);
         --lead_;
     }
@@ -105,7 +116,6 @@ public:
         if (at.offset == 0) at.court->position = position;
         std::atomic_ref(at.header())
             .store(header_word(label, form, length), std::memory_order_release);
-        pause_.arm();
     }
 
     // The rest of this turn goes by the ring. A volley that has begun needs `cut_short` too.
@@ -158,6 +168,7 @@ private:
     Cursor out_;
     Court* own_ = nullptr;
     Court* peers_ = nullptr;
+    std::size_t newest_extent_ = 0;  // of a volley that the pause has yet to learn from
     std::size_t last_extent_ = 0;
 };
 

@@ -5,6 +5,13 @@
 
 namespace godwit::shm {
 
+void RingReader::release_memory() {
+    if (!std::exchange(visitor_.pool, {})) return;
+    ring().court.is_wide.store(0, std::memory_order_relaxed);
+    depopulate({reinterpret_cast<std::byte*>(&ring()) + narrow_ring_bytes,
+                sizeof(Ring) - narrow_ring_bytes});
+}
+
 // A reader right behind a stream takes each line back after every record, and the sender then waits
 // a round trip for each. A short time away lets the sender get whole lines ahead. It grows
 // with the streak, so that a short burst loses little.
@@ -166,7 +173,7 @@ void Inbound::sweep_one() {
     if (reader.has_packet()) {
         watch(reader);
     } else if (closed) {
-        reader.release_pool();
+        reader.release_memory();
     }
 }
 

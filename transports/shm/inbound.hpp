@@ -26,6 +26,7 @@ public:
     bool has_packet() const { return has_record() || has_volley(); }
     [[gnu::always_inline]] bool deliver_from_volley() {
         last_length_ = 0;
+        seen_position_ = unseen;
         return shuttle_.deliver(inbox_);
     }
     RecordHeader peek() const { return std::bit_cast<RecordHeader>(next_header()); }
@@ -47,7 +48,7 @@ public:
     // Delivers up to a batch of packets and counts them. False if the inbox asked for no more.
     [[gnu::always_inline]] bool drain(unsigned& delivered) {
         Ring& shared = ring();
-        for (const unsigned most = delivered + batch; delivered != most;) {
+        for (unsigned left = batch; left != 0; --left) {
             std::uint64_t& record = shared.header_at(position_);
             const std::uint64_t word = std::atomic_ref(record).load(std::memory_order_acquire);
             if (word == 0) break;
@@ -89,12 +90,13 @@ public:
     bool check_read() { return std::exchange(seen_position_, position_) != position_; }
 
     // The ring stays, because its shared words may be in use.
-    void release_pool() { visitor_.pool.reset(); }
+    void release_memory();
 
     bool watched = false;
 
 private:
     static constexpr unsigned batch = 256;
+    static constexpr std::uint64_t unseen = 1;  // no position is odd
     // A sender that waits for room reads `consumed`, and each write then costs a cache miss.
     static constexpr std::size_t publish_step = ring_bytes / 8;
 

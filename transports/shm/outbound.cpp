@@ -126,7 +126,7 @@ template <class Fill>
 [[gnu::always_inline]] inline void Outbound::volley(Label label, std::size_t length, Fill fill) {
     shuttle_.send(label, length, position_, fill);
     room_until_ = 0;
-    base_.inbound.await(shuttle_);
+    if (!shuttle_.is_planned()) base_.inbound.await(shuttle_);
     announce();
 }
 

@@ -1,21 +1,25 @@
 #pragma once
 
 #include <algorithm>
+#include <chrono>
 #include <cstdint>
+#include <utility>
 
 namespace godwit::shm {
 
 // How long to leave a Court alone after writing to its peer. A look that comes before the answer
 // takes the lines away from the peer, and they then travel three times instead of once.
 //
-// The pause grows when the first look misses and shrinks when it hits. Steps are small, because an
-// end that pauses too long makes the other miss, and large steps would drive both of them up.
+// The pause grows when the first look misses and shrinks when it hits. That goes wrong if answers
+// take uneven times, if the peer needs this core, or if both ends keep outwaiting each other. So
+// rounds are also timed, and the pause is dropped for a while when they were quicker without it.
 class Pause {
 public:
-    // In multiplications.
-    int length() const { return std::max(eighths_, 0) / 8; }
+    using Clock = std::chrono::steady_clock;
 
-    void forget() { eighths_ = 0; }
+    // In multiplications.
+    int length() const { return eighths_ / 8; }
+    void forget() { rest(rest_length_ = shortest_rest); }
 
     // True if the answer is now likely to be there.
     bool serve() {
@@ -38,23 +42,23 @@ public:
         misses_ = 0;
     }
 
-    // Call after the answer's last packet. One of another length than the last takes another time,
-    // but a lone exception, such as a grant of credit, should not undo what was learnt.
-    void learn(bool same_length) {
+    // Call once for each whole answer. One of another length than the last takes another time, but
+    // a lone exception, such as a grant of credit, should not undo what was learnt.
+    template <class Now>
+    void learn(bool same_length, Now now) {
         if (!same_length || doubt_ != 0) [[unlikely]] {
             doubt_ = same_length ? doubt_ - 1 : std::min(doubt_ + 2, most_doubt);
             if (doubt_ == most_doubt) forget();
-        } else if (eighths_ < 0) [[unlikely]] {
-            ++eighths_;
-        } else if (lateness_ == 0) {
-            streak_ = eighths_ == 0 ? 0 : std::max(streak_, 0) + 1;
-            eighths_ = std::max(eighths_ - 1 - streak_ / long_streak, 0);
-        } else {
-            lengthen();
+            return;
         }
+        lateness_ == 0 ? shorten() : lengthen();
+        if (sets_of_rest_ != 0) eighths_ = 0;
+        if (--rounds_left_ == 0) [[unlikely]]
+            end_set(now());
     }
 
 private:
+    // Steps are small, because an end that pauses too long makes the other miss.
     static constexpr int growth = 16;
     static constexpr int longest = 8000;  // about a microsecond
     static constexpr int long_streak = 16;
@@ -62,22 +66,62 @@ private:
     // In looks, of a few nanoseconds each.
     static constexpr std::uint64_t near_miss = 16;
     static constexpr std::uint64_t hopeless_miss = 200;
-    // Where even the longest pause is too short, the peer has no core or the looks are far apart.
-    static constexpr int answers_after_giving_up = 8192;
+
+    static constexpr int rounds_a_set = 24;
+    static constexpr int shortest_rest = 3;  // in sets; the last two are timed
+    static constexpr int longest_rest = 768;
+
+    void shorten() {
+        streak_ = eighths_ == 0 ? 0 : std::max(streak_, 0) + 1;
+        eighths_ = std::max(eighths_ - 1 - streak_ / long_streak, 0);
+    }
 
     void lengthen() {
         streak_ = std::clamp(streak_, 1 - long_streak, 0) - 1;
         const bool far_behind = streak_ == -long_streak && lateness_ > near_miss;
-        eighths_ = lateness_ > hopeless_miss ? eighths_ / 2
-                                             : eighths_ + (far_behind ? 2 * growth : growth);
-        if (eighths_ > longest) eighths_ = -answers_after_giving_up;
+        eighths_ = lateness_ > hopeless_miss
+                       ? eighths_ / 2
+                       : std::min(eighths_ + (far_behind ? 2 * growth : growth), longest);
     }
 
-    int eighths_ = 0;  // of a multiplication, or if negative, answers until it tries again
+    void rest(int sets) {
+        sets_of_rest_ = sets;
+        eighths_ = lost_sets_ = 0;
+        rounds_left_ = std::min(rounds_left_, rounds_a_set);
+    }
+
+    // One slow set may have had an interrupt in it. After a clear win the clock can wait longer.
+    void end_set(Clock::time_point now) {
+        const Clock::duration time = (now - std::exchange(set_start_, now)) / set_length_;
+        set_length_ = 1;
+        if (sets_of_rest_ != 0) {
+            unpaused_ = --sets_of_rest_ == 0 ? std::min(unpaused_, time) : time;
+        } else if (time < unpaused_ - unpaused_ / 8) {
+            lost_sets_ = 0;
+            rest_length_ = shortest_rest;
+            set_length_ = 8;
+        } else if (time <= unpaused_ + unpaused_ / 12) {
+            lost_sets_ = 0;
+        } else if (++lost_sets_ == 2) {
+            rest(rest_length_);
+            rest_length_ = std::min(4 * rest_length_, longest_rest);
+        }
+        rounds_left_ = set_length_ * rounds_a_set;
+    }
+
+    int eighths_ = 0;  // of a multiplication
     int streak_ = 0;   // answers in a row that came in time, or if negative, late
     int doubt_ = 0;
     std::uint64_t misses_ = 0;
     std::uint64_t lateness_ = 0;
+
+    int rounds_left_ = rounds_a_set;
+    int set_length_ = 1;  // in multiples of the usual
+    int sets_of_rest_ = shortest_rest;
+    int rest_length_ = shortest_rest;
+    int lost_sets_ = 0;  // in a row
+    Clock::time_point set_start_;
+    Clock::duration unpaused_{};
 };
 
 }  // namespace godwit::shm

@@ -39,6 +39,11 @@ bool populate(void* start, std::size_t bytes) {
     return ::madvise(start, bytes, populate_write) == 0;
 }
 
+void depopulate(MutableBytes range) {
+    range = range.subspan(-reinterpret_cast<std::uintptr_t>(range.data()) % ::getpagesize());
+    ::madvise(range.data(), range.size(), MADV_REMOVE);
+}
+
 Mapping map_memory(const FileDescriptor& file, std::size_t bytes, int protection) {
     struct stat status {};
     const int seals = ::fcntl(file.get(), F_GET_SEALS);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/bytes.hpp"
 #include "base/handles.hpp"
 
 namespace godwit::shm {
@@ -14,6 +15,8 @@ FileDescriptor create_memory(const char* purpose, std::size_t bytes);
 // Allocates the pages of a mapping whose file is closed. False if memory is short, and before
 // Linux 5.14.
 bool populate(void* start, std::size_t bytes);
+// Frees the pages from the first that starts in the range, which ends with its mapping.
+void depopulate(MutableBytes range);
 
 // Fails unless the file is sealed at that size. A forked child does not inherit the mapping.
 Mapping map_memory(const FileDescriptor& file, std::size_t bytes, int protection);

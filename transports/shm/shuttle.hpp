@@ -42,7 +42,7 @@ public:
     // Call between writing and the next look. Learning waits until here, where time costs nothing.
     void wait_for_answer() {
         if (newest_extent_ != 0) {
-            pause_.learn(newest_extent_ == last_extent_);
+            pause_.learn(newest_extent_ == last_extent_, Pause::Clock::now);
             last_extent_ = std::exchange(newest_extent_, 0);
         }
         if (lead_ < 0 || !pause_.serve()) return;

@@ -320,37 +320,63 @@ TEST(ShmShuttle, APacketBeyondTheCourtIsAnError) {
     }
 }
 
-// The mean pause over many answers that each take `time_of(round)` multiplications.
-template <class Time>
-int mean_pause(Pause& pause, int rounds, Time time_of) {
-    constexpr int multiplications_a_look = 4;
-    int sum = 0;
-    for (int round = 0; round < rounds; ++round) {
-        for (int time = pause.length(); time < time_of(round); time += multiplications_a_look)
-            pause.note_miss();
-        sum += pause.length();
-        pause.note_packet(true);
-        pause.learn(time_of(round) == time_of(round - 1));
-    }
-    return sum / rounds;
-}
+// A peer whose answers take so many nanoseconds, as does each multiplication of the pause.
+class Answerer {
+public:
+    static constexpr int cost_of_a_miss = 50;
 
-TEST(ShmPause, FollowsTheTimeOfAnswers) {
+    // The mean time of a round.
+    template <class Time>
+    int play(int rounds, Time time_of) {
+        constexpr int time_a_look = 4;
+        const auto start = now_;
+        for (int round = 0; round < rounds; ++round) {
+            const int time = time_of(round);
+            for (int at = pause.length(); at < time; at += time_a_look) pause.note_miss();
+            now_ += std::chrono::nanoseconds(time > pause.length() ? time + cost_of_a_miss
+                                                                   : pause.length());
+            pause.note_packet(true);
+            pause.learn(true, [this] { return now_; });
+        }
+        return static_cast<int>(std::chrono::nanoseconds(now_ - start).count() / rounds);
+    }
+
     Pause pause;
+
+private:
+    Pause::Clock::time_point now_;
+};
+
+TEST(ShmPause, SparesMostMissesWhereAnswersAreSteady) {
+    Answerer peer;
     for (const int time : {60, 400, 30}) {
-        mean_pause(pause, 400, [=](int) { return time; });
-        EXPECT_NEAR(mean_pause(pause, 400, [=](int) { return time; }), time, 3);
+        const auto steady = [=](int) { return time; };
+        peer.play(2000, steady);
+        EXPECT_LT(peer.play(1000, steady), time + Answerer::cost_of_a_miss / 4) << time;
     }
 }
 
-TEST(ShmPause, StaysShortWhereItCannotHelp) {
-    Pause mixed;
-    EXPECT_EQ(mean_pause(mixed, 1000, [](int round) { return round % 2 == 0 ? 50 : 500; }), 0);
-    Pause slow;
-    EXPECT_EQ(mean_pause(slow, 1000, [](int) { return 5000; }), 0);
-    // As when the peer needs this very core.
-    Pause starved;
-    EXPECT_LT(mean_pause(starved, 20'000, [&](int) { return starved.length() + 1; }), 50);
+TEST(ShmPause, CostsLittleWhereItCannotHelp) {
+    const auto check = [](const char* what, int unpaused, auto time_of) {
+        Answerer peer;
+        const int paused = peer.play(50'000, [&](int round) { return time_of(peer, round); });
+        EXPECT_LT(paused, (unpaused + Answerer::cost_of_a_miss) * 11 / 10) << what;
+    };
+    check("now and then slow", 195, [](auto&, int round) { return round % 10 == 0 ? 600 : 150; });
+    check("uneven", 550, [](auto&, int round) { return 150 + round * 337 % 800; });
+    check("always slow", 5000, [](auto&, int) { return 5000; });
+    check("needs this core", 20, [](auto& peer, int) { return peer.pause.length() + 20; });
+}
+
+TEST(ShmPause, IsForgottenWhenLengthsVary) {
+    Answerer peer;
+    peer.play(1000, [](int) { return 100; });
+    const auto learn = [&](bool same_length) { peer.pause.learn(same_length, Pause::Clock::now); };
+    learn(false);
+    learn(false);
+    EXPECT_NEAR(peer.pause.length(), 100, 5) << "one odd answer differs from both its neighbours";
+    learn(false);
+    EXPECT_EQ(peer.pause.length(), 0);
 }
 
 }  // namespace

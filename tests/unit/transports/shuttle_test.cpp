@@ -1,5 +1,7 @@
 // How shm carries the packets of two processes that take turns.
 #include <gtest/gtest.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <list>
 
@@ -148,6 +150,18 @@ TEST_F(ShmTurns, AVolleyRingsTheBell) {
     EXPECT_EQ(receive(back, **quiet, host), 1U);
 }
 
+TEST_F(ShmTurns, PeersThatKeepAnsweringNeedNoBell) {
+    const std::array peers{&add_host(), &add_host(), &add_host(), &add_host()};
+    for (TestHost* peer : peers) play(*peer, 1, 8, true);
+    for (int round = 0; round < 100; ++round) {
+        for (TestHost* peer : peers) {
+            ASSERT_EQ(play(*peer, 1, 8, true, 1), 2U);
+            for (int count = 0; count < 25; ++count) host.poll();
+            ASSERT_EQ(ring_with(peer->channel(host).shared_words().own).unwatched, 0U) << round;
+        }
+    }
+}
+
 // The ring fills up while the peer only sends, so the volley is behind all of it.
 TEST_F(ShmTurns, AVolleyStaysOpenWhileItsMarkerFindsNoRoom) {
     TestHost& peer = add_host();
@@ -201,6 +215,24 @@ TEST_F(ShmTurns, AnOpenVolleyOutlivesItsSender) {
         EXPECT_TRUE(is_from_court(host.received_from(id).front()));
         EXPECT_TRUE(same_bytes(host.received_from(id).front().payload, pattern(7, 100)));
     }
+}
+
+TEST_F(ShmTurns, TheWideCourtOfAnEndedPeerIsFreed) {
+    TestHost& peer = add_host();
+    if (play(peer, 1, 8 * KiB, false) != 2) GTEST_SKIP() << "wide courts need Linux 5.14";
+    Ring& ring = ring_with(host.channel(peer).shared_words().peers);
+    hosts.pop_back();
+    idle();
+    const auto page = static_cast<std::size_t>(getpagesize());
+    std::vector<unsigned char> resident(round_up(sizeof ring, page) / page);
+    ASSERT_EQ(mincore(&ring, sizeof ring, resident.data()), 0);
+    EXPECT_EQ(std::ranges::count(resident, 1), round_up(narrow_ring_bytes, page) / page);
+}
+
+TEST_F(ShmTurns, APollEndsEvenIfTheRingIsAllMarkers) {
+    TestHost& peer = add_host();
+    ring_with(peer.channel(host).shared_words().own).records.fill(header_word({}, marker_form, 0));
+    EXPECT_EQ(host.poll(), 0U);
 }
 
 // A habit lasts a few rounds, so plans are made, kept and broken in every way.

@@ -70,6 +70,7 @@ private:
     static constexpr int rounds_a_set = 24;
     static constexpr int shortest_rest = 3;  // in sets; the last two are timed
     static constexpr int longest_rest = 768;
+    static constexpr int most_sets_between_rests = 64;  // or a slow phase would set the standard
 
     void shorten() {
         streak_ = eighths_ == 0 ? 0 : std::max(streak_, 0) + 1;
@@ -86,7 +87,7 @@ private:
 
     void rest(int sets) {
         sets_of_rest_ = sets;
-        eighths_ = lost_sets_ = 0;
+        eighths_ = lost_sets_ = sets_since_rest_ = 0;
         rounds_left_ = std::min(rounds_left_, rounds_a_set);
     }
 
@@ -96,6 +97,8 @@ private:
         set_length_ = 1;
         if (sets_of_rest_ != 0) {
             unpaused_ = --sets_of_rest_ == 0 ? std::min(unpaused_, time) : time;
+        } else if (++sets_since_rest_ == most_sets_between_rests) {
+            rest(shortest_rest);
         } else if (time < unpaused_ - unpaused_ / 8) {
             lost_sets_ = 0;
             rest_length_ = shortest_rest;
@@ -119,6 +122,7 @@ private:
     int set_length_ = 1;  // in multiples of the usual
     int sets_of_rest_ = shortest_rest;
     int rest_length_ = shortest_rest;
+    int sets_since_rest_ = 0;
     int lost_sets_ = 0;  // in a row
     Clock::time_point set_start_;
     Clock::duration unpaused_{};

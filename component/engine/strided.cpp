@@ -12,14 +12,60 @@ struct Row {
     std::size_t blocks;
 };
 
-template <std::size_t Width, class Byte>
-void move_blocks(Row<Byte> row) {
+std::ptrdiff_t times(std::size_t count, std::ptrdiff_t stride) {
+    return static_cast<std::ptrdiff_t>(count) * stride;
+}
+
+// One store for several blocks. Stores wait in a short queue while their line comes from another
+// core, so fewer of them keep more lines on the way.
+template <class Word>
+[[gnu::always_inline]] inline void pack_line(std::byte* stream, const std::byte* user,
+                                             std::ptrdiff_t stride) {
+    using Lanes [[gnu::vector_size(16)]] = Word;
 #pragma GCC unroll 4
+    for (std::size_t at = 0; at < cache_line; at += sizeof(Lanes)) {
+        Lanes lanes{};
+#pragma GCC unroll 4
+        for (std::size_t lane = 0; lane < sizeof lanes / sizeof(Word); ++lane, user += stride) {
+            Word word = 0;
+            std::memcpy(&word, user, sizeof word);
+            lanes[lane] = word;
+        }
+        std::memcpy(stream + at, &lanes, sizeof lanes);
+    }
+}
+
+template <std::size_t Width, class Byte>
+[[gnu::always_inline]] inline void move_each(Row<Byte> row) {
+#pragma GCC unroll 8
     for (std::size_t block = 0; block < row.blocks; ++block) {
         move_block<Width>(row.user, row.stream, row.block_bytes);
         row.user += row.stride;
         row.stream += Width == 0 ? row.block_bytes : Width;
     }
+}
+
+// With narrow moves, the CPU does not look far enough ahead to hide the wait for the stream's
+// lines.
+template <std::size_t Width, class Byte>
+void move_blocks(Row<Byte> row) {
+    constexpr std::size_t lookahead = 8 * cache_line;
+    constexpr bool packs = !std::is_const_v<Byte>;
+    if constexpr (Width == 4 || Width == 8 || Width == 16) {
+        constexpr std::size_t a_line = cache_line / Width;
+        for (; row.blocks >= a_line; row.blocks -= a_line) {
+            __builtin_prefetch(row.stream + std::min(lookahead, row.blocks * Width - 1), packs);
+            if constexpr (packs && Width < 16) {
+                using Word = std::conditional_t<Width == 4, std::uint32_t, std::uint64_t>;
+                pack_line<Word>(row.stream, row.user, row.stride);
+            } else {
+                move_each<Width>(Row<Byte>{row.user, row.stride, row.stream, Width, a_line});
+            }
+            row.user += times(a_line, row.stride);
+            row.stream += cache_line;
+        }
+    }
+    move_each<Width>(row);
 }
 
 template <class Byte>
@@ -35,10 +81,6 @@ void move_row(const Row<Byte>& row) {
         case 32: return move_blocks<32>(row);
         default: return move_blocks<0>(row);
     }
-}
-
-std::ptrdiff_t times(std::size_t count, std::ptrdiff_t stride) {
-    return static_cast<std::ptrdiff_t>(count) * stride;
 }
 
 }  // namespace

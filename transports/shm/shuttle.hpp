@@ -148,7 +148,7 @@ private:
     // Asks for the lines after the first all at once, and for writing. A longer range would only
     // get in the way of the copy that reads it.
     static void claim(const std::byte* start, std::size_t bytes) {
-        if (bytes > Court::first_line_bytes && bytes <= 4 * KiB) [[unlikely]]
+        if (bytes > Court::first_line_bytes && bytes <= 5 * KiB) [[unlikely]]
             prefetch<Intent::write>(start + Court::first_line_bytes,
                                     bytes - Court::first_line_bytes);
     }

@@ -156,7 +156,8 @@ struct Grid {
         for (std::size_t at = 0; at < block; ++at) places.push_back(memory.size() / 2 + at);
         auto extent = static_cast<std::ptrdiff_t>(block);
         for (std::size_t levels = random.below(6); levels > 0 && extent < 600; --levels) {
-            const auto count = static_cast<std::ptrdiff_t>(random.between(1, 5));
+            const auto count = static_cast<std::ptrdiff_t>(
+                random.between(1, random.one_of<std::size_t>({5, 5, 40})));
             const std::ptrdiff_t pitch = extent + random.one_of({0, 0, 1, 8});
             const std::ptrdiff_t stride = random.percent(20) ? -pitch : pitch;
             if (!packer.repeat(count, stride)) break;

@@ -6,8 +6,8 @@ namespace godwit {
     if (tag == any_tag || slot.source <= any_source) fail_protocol("a wildcard in an envelope");
     if (arrival_.offset != arrival_.size) fail_protocol("a message inside another");
     if (!is_current(slot)) [[unlikely]] {
-        slot.communicator = &communicators_[slot.context];
-        slot.erasures = communicators_.erasures();
+        slot.communicator = &commons_.communicators[slot.context];
+        slot.erasures = commons_.communicators.erasures();
     }
     return slot.communicator->matcher(tag);
 }
@@ -37,11 +37,11 @@ namespace godwit {
         Message& message = store(kind, queues, status);
         expects_more = !queues.sought || !queues.sought->accepts(status.signature);
         if (!expects_more) queues.sought.reset();
-        Loan& loan = outlet_.commons.loan;
+        Loan& loan = commons_.loan;
         if (!expects_more && (label.flags & Label::lasting) != 0 && loan.message == nullptr) {
             loan = {&message, start};
         } else {
-            message.keep(start, outlet_.commons.payloads);
+            message.keep(start, commons_.payloads);
         }
         if (start.size() != size) {
             arrival_ = {.message = &message, .offset = start.size(), .size = size};
@@ -75,8 +75,7 @@ bool Receiver::on_envelope(Label label, Bytes packet) {
         on_announcement(slot, tag_in(label), envelope.size, take<Offer>(packet));
         return true;
     }
-    if (envelope.size < packet.size() ||
-        envelope.size >= outlet_.commons.budget.terms().eager_below()) {
+    if (envelope.size < packet.size() || envelope.size >= commons_.budget.terms().eager_below()) {
         fail_protocol("an impossible eager size");
     }
     return on_eager(kind_in(label), label, envelope.size, packet);
@@ -110,13 +109,13 @@ void Receiver::on_announcement(Slot& slot, Tag tag, std::size_t size, const Offe
 
 [[gnu::always_inline]] inline Message& Receiver::store(Kind kind, Matcher& matcher,
                                                        const Status& status) {
-    Message& message = outlet_.commons.messages.take();
+    Message& message = commons_.messages.take();
     message.status = status;
     message.receiver = this;
     message.number = next_number_;
     message.kind = kind;
     matcher.unexpected.push(message);
-    outlet_.commons.budget.store(stored_cost(message));
+    commons_.budget.store(stored_cost(message));
     return message;
 }
 
@@ -144,7 +143,7 @@ void Receiver::drop(Message& message) {
 }
 
 void Receiver::on_cancel(const CancelRequest& request) {
-    if (Communicator* const communicator = communicators_.find(request.context)) {
+    if (Communicator* const communicator = commons_.communicators.find(request.context)) {
         UnexpectedQueue& unexpected = communicator->matcher(request.signature.tag).unexpected;
         Message* const message = unexpected.find(request.signature.source, request.number);
         if (message != nullptr && message->receiver == this) {

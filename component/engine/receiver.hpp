@@ -12,9 +12,7 @@ namespace godwit {
 class Receiver {
 public:
     Receiver(Outlet& outlet, bool same_job)
-        : communicators_(outlet.commons.communicators),
-          allowance_(outlet.commons.budget, same_job),
-          outlet_(outlet) {}
+        : commons_(outlet.commons), allowance_(outlet.commons.budget, same_job), outlet_(outlet) {}
 
     // The commonest case calls nothing but the receive's on_done.
     [[gnu::always_inline]] bool on_brief(Label label, Bytes payload) {
@@ -97,7 +95,9 @@ private:
 
     static bool fill(Receive& receive, Bytes payload, bool expects_more);
 
-    bool is_current(const Slot& slot) const { return slot.erasures == communicators_.erasures(); }
+    bool is_current(const Slot& slot) const {
+        return slot.erasures == commons_.communicators.erasures();
+    }
     bool on_any_brief(Label label, Bytes payload);
     bool on_eager(Kind kind, Label label, std::size_t size, Bytes start);
     void on_announcement(Slot& slot, Tag tag, std::size_t size, const Offer& offer);
@@ -106,7 +106,7 @@ private:
     void grant(Credit credit);
 
     const std::byte* stored_payload(Message& message) const {
-        const Loan& loan = outlet_.commons.loan;
+        const Loan& loan = commons_.loan;
         return loan.message == &message ? loan.bytes.data() : message.payload();
     }
     static Credit stored_cost(const Message& message) {
@@ -114,15 +114,14 @@ private:
     }
     [[gnu::always_inline]] void recycle(Message& message) {
         if (arrival_.message == &message) arrival_.message = nullptr;
-        if (outlet_.commons.loan.message == &message) outlet_.commons.loan = {};
-        outlet_.commons.budget.discard(stored_cost(message));
-        if (message.long_payload) {
-            outlet_.commons.payloads.give(std::move(message.long_payload), message.status.size);
-        }
-        outlet_.commons.messages.give(message);
+        if (commons_.loan.message == &message) commons_.loan = {};
+        commons_.budget.discard(stored_cost(message));
+        if (message.long_payload)
+            commons_.payloads.give(std::move(message.long_payload), message.status.size);
+        commons_.messages.give(message);
     }
 
-    CommunicatorTable& communicators_;
+    Commons& commons_;
     MessageNumber next_number_ = 0;
     Allowance allowance_;
     std::array<Slot, slot_count> slots_;

@@ -19,21 +19,28 @@ void Sender::allow_briefs() {
     brief_below_ = std::min(outlet_.route.eager_below, channel_->capabilities().max_packet + 1);
 }
 
-bool Sender::start_synchronous_brief(Send& send) {
+// For a short scattered message, one more copy costs less than an envelope.
+bool Sender::start_brief(Send& send) {
     const Buffer& buffer = send.buffer;
-    if (!buffer.contiguous() ||
-        !send_brief(send.origin, send.tag, {buffer.data, buffer.size}, Kind::synchronous_brief)) {
-        return false;
+    std::array<std::byte, KiB> packed;
+    Bytes payload(buffer.data, buffer.size);
+    if (!buffer.contiguous()) {
+        if (buffer.size > packed.size() || buffer.size >= brief_below_) return false;
+        buffer.read(0, std::span(packed).first(buffer.size));
+        payload = std::span(packed).first(buffer.size);
     }
+    const Kind kind = send.synchronous ? Kind::synchronous_brief : Kind::brief;
+    if (!send_brief(send.origin, send.tag, payload, kind)) return false;
     send.opened = true;
     send.holds = 1;
-    unmatched_.push_back(send);
+    send.synchronous ? unmatched_.push_back(send) : send.release();
     return true;
 }
 
 bool Sender::start(Send& send) {
     send.number = next_number_;
-    if (send.synchronous && start_synchronous_brief(send)) return true;
+    // The caller has tried the others as briefs.
+    if ((send.synchronous || !send.buffer.contiguous()) && start_brief(send)) return true;
     ++next_number_;
     send.opened = false;
     send.holds = 1;

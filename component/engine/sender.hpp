@@ -66,7 +66,7 @@ private:
         return slot;
     }
 
-    bool start_synchronous_brief(Send& send);
+    bool start_brief(Send& send);
     bool push(Send& send);
     bool open(Send& send, bool eagerly);
     bool open_eagerly(Send& send, unsigned slot);

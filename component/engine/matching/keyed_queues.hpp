@@ -20,7 +20,7 @@ public:
     }
 
     void push_back(std::uint64_t key, T& item) {
-        if (keys_ * slots_per_key >= slots_.size()) resize(std::max(min_slots, slots_.size() * 2));
+        if (keys_ * slots_per_key >= mask_) resize(std::max(min_slots, slots_.size() * 2));
         Node& node = item;
         Slot& slot = slots_[find(key)];
         if (slot.front != nullptr) return node.insert_before(*slot.front);

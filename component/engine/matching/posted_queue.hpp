@@ -31,11 +31,13 @@ public:
 
     // Removes the oldest receive that accepts the message.
     Receive* take(Signature message) {
+        if (Receive* const receive = next_in_line(message)) {
+            take_next_in_line(*receive);
+            return receive;
+        }
         // A lone receive for something else is the usual state while unexpected messages arrive.
-        const auto* const oldest = static_cast<Receive*>(recent_.next);
         const bool plainly_none =
-            indexed_ == 0 &&
-            (oldest == nullptr || (oldest->next == nullptr && !oldest->pattern.accepts(message)));
+            indexed_ == 0 && (recent_.next == nullptr || recent_.next->next == nullptr);
         return plainly_none ? nullptr : search(message);
     }
     void erase(Receive& receive);

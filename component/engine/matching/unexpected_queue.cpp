@@ -69,16 +69,19 @@ void UnexpectedQueue::unindex(Message& message) {
 }
 
 template <class By, bool Taking>
-Message* UnexpectedQueue::search_by(std::uint64_t key) {
-    Message* unindexed = arrivals_.first();
-    if (indexes_) {
-        auto& index = std::get<Index<By>>(indexes_->all);
-        if (Message* const found = Taking ? index.queues.pop_front(key) : index.queues.front(key)) {
-            if (Taking) index.note_removal(*found, arrivals_);
-            return found;
-        }
-        if (index.newest != nullptr) unindexed = arrivals_.after(*index.newest);
+[[gnu::always_inline]] inline Message* UnexpectedQueue::search_by(std::uint64_t key) {
+    if (!indexes_) return search_from<By>(arrivals_.first(), key);
+    auto& index = std::get<Index<By>>(indexes_->all);
+    if (Message* const found = Taking ? index.queues.pop_front(key) : index.queues.front(key)) {
+        if (Taking) index.note_removal(*found, arrivals_);
+        return found;
     }
+    return search_from<By>(
+        index.newest != nullptr ? arrivals_.after(*index.newest) : arrivals_.first(), key);
+}
+
+template <class By>
+[[gnu::noinline]] Message* UnexpectedQueue::search_from(Message* unindexed, std::uint64_t key) {
     Message* message = unindexed;
     for (unsigned step = 0; step < unindexed_steps; ++step, message = arrivals_.after(*message)) {
         if (message == nullptr || By::key(*message) == key) return message;

@@ -54,6 +54,8 @@ private:
     Message* search(Signature pattern);
     template <class By, bool Taking>
     Message* search_by(std::uint64_t key);
+    template <class By>
+    Message* search_from(Message* unindexed, std::uint64_t key);
     void unindex(Message& message);
 
     IntrusiveList<Message> arrivals_;

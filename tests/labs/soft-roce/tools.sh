@@ -13,7 +13,8 @@ export OMPI_MCA_opal_mca_base_component_path=$BUILD/.libs:/run/components
 export OMPI_MCA_osc=pt2pt OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_orte_base_help_aggregate=0
 
 # Ranks have an ordinary user's limits: ulimit -l binds, and so do Yama and userfaultfd's sysctl.
-as_user=(setpriv --bounding-set "-ipc_lock,-sys_ptrace")
+# They give way to rxe's kernel threads, which must answer in time as an adapter would.
+as_user=(nice -n 19 setpriv --bounding-set "-ipc_lock,-sys_ptrace")
 
 # setting NAME=VALUE...: sets pml_godwit_NAME for the rest of the case.
 setting() {

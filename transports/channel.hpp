@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <cstdint>
-#include <optional>
 #include <span>
 
 #include "base/bytes.hpp"
@@ -20,7 +19,8 @@ struct Label {
     std::uint8_t flags = 0;
     std::uint16_t spare = 0;
 
-    // If Inbox::deliver gives false, the payload stays valid until the next poll begins.
+    // If Inbox::deliver gives false, the payload stays valid until the next poll begins, or the
+    // next call on a channel.
     static constexpr std::uint8_t lasting = 2;
 };
 

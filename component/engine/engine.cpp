@@ -93,6 +93,7 @@ void Engine::end_loan() {
 }
 
 void Engine::advance(Peer& peer) {
+    end_any_loan();
     connect(peer);
     peer.advance();
 }
@@ -104,6 +105,7 @@ unsigned Engine::advance_peers() {
 }
 
 void Engine::start(Communicator& communicator, Rank destination, Send& send) {
+    end_any_loan();
     send.origin = communicator.origin;
     Peer& target = peer_at(communicator, destination);
     if (target.id == job_.self && target.hand_over(communicator, send)) return;

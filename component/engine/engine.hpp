@@ -30,12 +30,16 @@ public:
         Peer* const known = known_peer(communicator, destination);
         return known != nullptr ? *known : resolve(communicator, destination);
     }
-    static Peer* known_peer(const Communicator& communicator, Rank destination) {
-        const auto index = static_cast<std::uint32_t>(destination);
-        return index < communicator.peers.size() ? communicator.peers[index] : nullptr;
-    }
 
-    // Sender::send_brief is quicker where it applies.
+    // Null unless the whole message has left, which is quicker than `start` where it works.
+    [[gnu::always_inline]] const Sender* send_brief(const Communicator& communicator,
+                                                    Rank destination, Tag tag,
+                                                    Bytes payload) const {
+        Peer* const peer = known_peer(communicator, destination);
+        const bool sent = peer != nullptr && commons_.loan.message == nullptr &&
+                          peer->sender.send_brief(communicator.origin, tag, payload);
+        return sent ? &peer->sender : nullptr;
+    }
     void start(Communicator& communicator, Rank destination, Send& send);
     void start(Communicator& communicator, Rank destination, Cancel& cancel);
 
@@ -68,8 +72,7 @@ public:
 
     // Gives the number of events, which is 0 when nothing moved.
     unsigned progress() {
-        if (commons_.loan.message != nullptr) [[unlikely]]
-            end_loan();
+        end_any_loan();
         unsigned events = 0;
         for (Transport* const transport : open_) {
             if (transport->needs_poll()) events += transport->poll();
@@ -88,8 +91,17 @@ private:
     std::string describe(ProcessId id) override { return commons_.runtime.describe(id); }
     void warn(const std::string& text) override;
 
+    static Peer* known_peer(const Communicator& communicator, Rank destination) {
+        const auto index = static_cast<std::uint32_t>(destination);
+        return index < communicator.peers.size() ? communicator.peers[index] : nullptr;
+    }
     Peer& peer(ProcessId id);
     Peer& resolve(Communicator& communicator, Rank destination);
+    // Comes before any call to a transport.
+    void end_any_loan() {
+        if (commons_.loan.message != nullptr) [[unlikely]]
+            end_loan();
+    }
     void end_loan();
     void connect(Peer& peer);
     void advance(Peer& peer);

@@ -11,7 +11,7 @@ namespace godwit {
 class Outlet;
 
 // The start of a message that a probe is waiting for. It stays in the transport until the next
-// poll, by when the receive has usually come, and so is copied only once.
+// poll or send, by when the receive has usually come, and so is copied only once.
 struct Loan {
     Message* message = nullptr;
     Bytes bytes;

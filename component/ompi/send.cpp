@@ -5,22 +5,14 @@ namespace {
 
 using Mode = mca_pml_base_send_mode_t;
 
-// Null unless the message has left already. The lock must be held.
-[[gnu::always_inline]] inline Sender* send_brief(const Communicator& communicator, Rank destination,
-                                                 Tag tag, Bytes payload) {
-    Peer* const peer = Engine::known_peer(communicator, destination);
-    const bool sent = peer != nullptr && peer->sender.send_brief(communicator.origin, tag, payload);
-    return sent ? &peer->sender : nullptr;
-}
-
 // For a send that needs no request if it can leave at once.
 [[gnu::always_inline]] inline bool send_at_once(const TypedBuffer& typed, int destination, int tag,
                                                 Mode mode, ompi_communicator_t* communicator) {
     if (!typed.is_plain() || mode == MCA_PML_BASE_SEND_SYNCHRONOUS) [[unlikely]]
         return false;
     const Locked locked;
-    return send_brief(communicator_of(communicator), Rank{destination}, Tag{tag},
-                      typed.plain_bytes()) != nullptr;
+    return pml().engine.send_brief(communicator_of(communicator), Rank{destination}, Tag{tag},
+                                   typed.plain_bytes()) != nullptr;
 }
 
 void finish_one(SendRequest& request) {
@@ -72,8 +64,9 @@ int cancel_send(ompi_request_t* handle, int /*complete*/) noexcept {
 // Completes a contiguous send that is not synchronous, if it can leave at once. The lock must be
 // held.
 [[gnu::always_inline]] inline bool launch_brief(SendRequest& request) {
-    const Sender* const sender = send_brief(*request.queues, request.destination, request.tag,
-                                            {request.buffer.data, request.buffer.size});
+    const Sender* const sender =
+        pml().engine.send_brief(*request.queues, request.destination, request.tag,
+                                {request.buffer.data, request.buffer.size});
     if (sender != nullptr) mark_sent(request, sender->next_number() - 1);
     return sender != nullptr;
 }

@@ -57,7 +57,6 @@ public:
     unsigned poll() override {
         enter();
         ++now;
-        std::ranges::fill(lent_, std::byte{0xdd});
         unsigned count = 0;
         for (bool more = true; more && count < 16; ++count) {
             if (events_.empty() || events_.begin()->first > now) break;
@@ -87,6 +86,7 @@ public:
 
     // Starts each call of the contract.
     void enter() {
+        std::ranges::fill(lent_, std::byte{0xdd});
         hold_to(!delivering_, "deliver never calls back into a transport");
         reserver = nullptr;
     }
@@ -130,7 +130,7 @@ public:
 
 private:
     bool delivering_ = false;
-    Blob lent_;  // the last lasting packet, until the next poll spoils it
+    Blob lent_;  // the last lasting packet, until the next call spoils it
     std::multimap<std::uint64_t, std::function<bool()>> events_;
     std::map<ProcessId, std::unique_ptr<Channel>> channels_;
 };

@@ -121,7 +121,7 @@ TestSend& Process::send(int destination, int tag, std::size_t size, How how) {
     send.origin = on.origin;
     send.number = sender.next_number();
     if (!how.scattered && !how.synchronous &&
-        sender.send_brief(on.origin, send.tag, {send.buffer.data, size})) {
+        engine().send_brief(on, Rank{destination}, send.tag, {send.buffer.data, size}) != nullptr) {
         send.on_done(send);
     } else {
         engine().start(on, Rank{destination}, send);

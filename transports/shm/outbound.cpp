@@ -80,10 +80,10 @@ bool Outbound::streams(std::size_t length) const {
 }
 
 // In the pool a payload starts a line, and the rest of its first and last lines is padding.
-void Outbound::fill(std::byte* room, Bytes prefix, Bytes payload) const {
-    std::byte* const start = room + prefix.size();
-    if (streams(payload.size()) && !is_court(room)) return stream_padded(start, prefix, payload);
-    copy_bytes(room, prefix.data(), prefix.size());
+void Outbound::fill(const Room& room, Bytes prefix, Bytes payload) {
+    std::byte* const start = room.bytes.data() + prefix.size();
+    if (room.place == Place::far_pool) return stream_padded(start, prefix, payload);
+    copy_bytes(room.bytes.data(), prefix.data(), prefix.size());
     copy_bytes(start, payload.data(), payload.size());
 }
 
@@ -160,6 +160,13 @@ bool Outbound::court_has_room(std::size_t extent) {
     return false;
 }
 
+[[gnu::always_inline]] inline Outbound::Room Outbound::pool_room(std::size_t least,
+                                                                 std::size_t most,
+                                                                 std::size_t aligned) {
+    const MutableBytes bytes = base_.pool.reserve(tenancy_, least, most, aligned);
+    return {bytes, streams(bytes.size()) ? Place::far_pool : Place::pool};
+}
+
 bool Outbound::send(Label label, Bytes payload) {
     const auto fill = [payload](std::byte* body) {
         copy_short(body, payload.data(), payload.size());
@@ -186,9 +193,9 @@ bool Outbound::send(Label label, Bytes payload) {
     if (!ring_has_room()) return false;
     const bool near_rally = base_.inbound.turn().is_rally() && !distance_.is_far();
     if (payload.size() > (near_rally ? longest_inline_in_near_rally : max_inline)) {
-        const MutableBytes room = base_.pool.reserve(tenancy_, payload.size(), payload.size(), 0);
-        if (!room.empty()) {
-            fill(room.data(), {}, payload);
+        const Room room = pool_room(payload.size(), payload.size(), 0);
+        if (!room.bytes.empty()) {
+            fill(room, {}, payload);
             publish_room(label, room);
             return true;
         }
@@ -201,52 +208,54 @@ bool Outbound::send(Label label, Bytes payload) {
 
 // Null if busy. With the pool gone to sleeping receivers, a channel that has nothing there to wait
 // for goes on through its ring.
-MutableBytes Outbound::find_room(std::size_t wanted, std::size_t longest, std::size_t aligned) {
+[[gnu::always_inline]] inline Outbound::Room Outbound::find_room(std::size_t wanted,
+                                                                 std::size_t longest,
+                                                                 std::size_t aligned) {
     const std::size_t most = std::min(wanted, longest);
-    if (joins_volley(most)) return {shuttle_.room(), most};
+    if (joins_volley(most)) return {{shuttle_.room(), most}, Place::court};
     if (!ring_has_room()) return {};
     if (wanted > max_inline) {
-        const MutableBytes room =
-            base_.pool.reserve(tenancy_, std::min(most, shortest_room), most, aligned);
-        if (!room.empty() || !tenancy_.leases.empty()) return room;
+        const Room room = pool_room(std::min(most, shortest_room), most, aligned);
+        if (!room.bytes.empty() || !tenancy_.leases.empty()) return room;
     }
-    return {ring_.body_at(position_), std::min(wanted, max_inline)};
+    return {{ring_.body_at(position_), std::min(wanted, max_inline)}, Place::ring};
 }
 
-void Outbound::publish_room(Label label, Bytes used) {
-    if (is_court(used.data())) return volley(label, used.size(), [](std::byte*) {});
-    std::byte* const body = ring_.body_at(position_);
-    if (used.data() == body) return publish(label, inline_form, used.size(), [](std::byte*) {});
-    const bool streamed = streams(used.size());
-    const PoolSpan span = base_.pool.commit(tenancy_, used, after_record(position_, sizeof span));
+void Outbound::publish_room(Label label, const Room& used) {
+    const std::size_t length = used.bytes.size();
+    if (used.place == Place::court) return volley(label, length, [](std::byte*) {});
+    if (used.place == Place::ring) return publish(label, inline_form, length, [](std::byte*) {});
+    const PoolSpan span =
+        base_.pool.commit(tenancy_, used.bytes, after_record(position_, sizeof span));
     publish(label, pooled_form, sizeof span,
             [span](std::byte* to) { std::memcpy(to, &span, sizeof span); });
     distance_.tick();
-    if (streamed) return;
-    base_.pool.expect(used.size());
-    if (base_.inbound.turn().records() > 1 && used.size() < 2 * pool_prefetch)
-        base_.pool.prefetch_next(std::min(2 * used.size(), pool_prefetch));
+    if (used.place == Place::far_pool) return;
+    base_.pool.expect(length);
+    if (base_.inbound.turn().records() > 1 && length < 2 * pool_prefetch)
+        base_.pool.prefetch_next(std::min(2 * length, pool_prefetch));
 }
 
 bool Outbound::send_part(Label label, Bytes prefix, Bytes& payload) {
-    const MutableBytes room =
+    const Room room =
         find_room(prefix.size() + payload.size(), prefix.size() + longest_packet, prefix.size());
-    if (room.data() == nullptr) return false;
-    fill(room.data(), prefix, take_bytes(payload, room.size() - prefix.size()));
+    if (room.bytes.data() == nullptr) return false;
+    fill(room, prefix, take_bytes(payload, room.bytes.size() - prefix.size()));
     publish_room(label, room);
     return true;
 }
 
+// For a far receiver, the caller fills the scratch packet instead.
 MutableBytes Outbound::reserve(std::size_t /*least*/, std::size_t most) {
-    const MutableBytes room = find_room(most, packed_bytes, 0);
-    reserved_ = room.data();
-    reserved_scratch_ = streams(room.size()) && !is_court(reserved_);
-    return reserved_scratch_ ? base_.scratch.first(room.size()) : room;
+    reserved_ = find_room(most, packed_bytes, 0);
+    const MutableBytes bytes = reserved_.bytes;
+    return reserved_.place == Place::far_pool ? base_.scratch.first(bytes.size()) : bytes;
 }
 
 void Outbound::commit(Label label, std::size_t length) {
-    if (reserved_scratch_) fill(reserved_, {}, base_.scratch.first(length));
-    publish_room(label, {reserved_, length});
+    const Room used{reserved_.bytes.first(length), reserved_.place};
+    if (used.place == Place::far_pool) fill(used, {}, base_.scratch.first(length));
+    publish_room(label, used);
 }
 
 }  // namespace godwit::shm

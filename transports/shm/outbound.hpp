@@ -9,7 +9,8 @@ namespace godwit::shm {
 
 Capabilities best_capabilities();
 
-// The channel to one receiver: short packets go into the ring, and longer ones into the pool.
+// The channel to one receiver. Packets go into a court while the two take turns. Otherwise short
+// ones go into the ring, and longer ones into the pool.
 class Outbound final : public Channel {
 public:
     // What the channels of one process share.
@@ -36,37 +37,47 @@ public:
     SharedWords shared_words() override;
 
 private:
+    enum class Place : std::uint8_t {
+        ring,
+        court,
+        pool,
+        far_pool,  // written around the caches
+    };
+    struct Room {
+        MutableBytes bytes;
+        Place place = Place::ring;
+    };
+
+    bool send_otherwise(Label label, Bytes payload);
+
     bool ring_has_room() { return position_ < room_until_ || look_for_room(); }
     bool look_for_room();
+    bool court_has_room(std::size_t extent);
+    bool joins_volley(std::size_t length);
     bool streams(std::size_t length) const;
-    void fill(std::byte* room, Bytes prefix, Bytes payload) const;
-    bool send_otherwise(Label label, Bytes payload);
-    MutableBytes find_room(std::size_t wanted, std::size_t longest, std::size_t aligned);
-    void publish_room(Label label, Bytes used);
+    Room pool_room(std::size_t least, std::size_t most, std::size_t aligned);
+    Room find_room(std::size_t wanted, std::size_t longest, std::size_t aligned);
+
+    static void fill(const Room& room, Bytes prefix, Bytes payload);
+    void publish_room(Label label, const Room& used);
     template <class Fill>
     void publish(Label label, std::uint8_t form, std::size_t length, Fill fill);
     template <class Fill>
     void append(Label label, std::uint8_t form, std::size_t length, Fill fill);
-    void announce();
-    void ring_bell();
-    bool joins_volley(std::size_t length);
-    bool court_has_room(std::size_t extent);
-    bool is_court(const std::byte* room) const {
-        return shuttle_.is_planned() && shuttle_.holds_court() && room == shuttle_.room();
-    }
     template <class Fill>
     void volley(Label label, std::size_t length, Fill fill);
+    void announce();
+    void ring_bell();
 
     Ring& ring_;
     std::uint64_t position_ = 0;
-    std::uint64_t room_until_ =
-        ring_bytes - longest_record;  // any record fits at a position below this
+    // Any record fits at a position below this. It is 0 after a volley.
+    std::uint64_t room_until_ = ring_bytes - longest_record;
     Base base_;
     Shuttle& shuttle_;
     Tenancy tenancy_;
     Distance distance_;
-    std::byte* reserved_ = nullptr;
-    bool reserved_scratch_ = false;  // the caller fills the scratch packet instead
+    Room reserved_;
     bool tried_to_widen_ = false;
     Admission admission_;
     ProcessId peer_;

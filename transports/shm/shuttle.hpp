@@ -103,12 +103,11 @@ public:
     [[gnu::always_inline]] void send(Label label, std::size_t length, std::uint64_t position,
                                      Fill fill) {
         const Cursor at = out_;
-        unsigned form = at.form;
+        unsigned form = at.form | Label::lasting;
         if (--planned_ == 0) {
             form |= closing_form;
             end_writing();
         } else {
-            form |= Label::lasting;  // the court is not the reader's yet
             out_.offset = extent_with(length);
             std::atomic_ref(out_.header()).store(0, std::memory_order_relaxed);
         }

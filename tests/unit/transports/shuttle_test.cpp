@@ -100,17 +100,15 @@ TEST_F(ShmTurns, LongPacketsWithShortAnswersGoThroughThePool) {
     }
 }
 
-// The reader may write into the court as soon as it has had the last packet.
-TEST_F(ShmTurns, AllButTheLastPacketOfAVolleyAreLasting) {
+TEST_F(ShmTurns, ThePacketsOfAVolleyAreLasting) {
     TestHost& peer = add_host();
     ASSERT_EQ(play(peer, 3, 100, false), 6U);
     Stream there(host, peer);
     for (int count = 0; count < 3; ++count) there.send(Way::send, 100);
     peer.hurry();
-    for (const bool lasting : {true, true, false}) {
+    for (int count = 0; count < 3; ++count) {
         ASSERT_EQ(peer.poll(), 1U);
-        EXPECT_EQ((peer.received_from(host.id()).back().label.flags & Label::lasting) != 0,
-                  lasting);
+        EXPECT_NE(peer.received_from(host.id()).back().label.flags & Label::lasting, 0);
     }
     EXPECT_EQ(receive(there, host, peer), 3U);
 }

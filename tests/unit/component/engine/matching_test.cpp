@@ -171,7 +171,7 @@ struct Grid {
         }
     }
 
-    Blob memory = blob_of(pattern(1, 8 * KiB));
+    Blob memory = blob_of(pattern(1, 52 * KiB));
     std::size_t block;
     StridedPacker packer;
     std::vector<std::size_t> places;

@@ -133,9 +133,7 @@ void exchange_eagerly(World& world, int rank, int rounds) {
         open = 2;
         if (expected) receiver.engine().start(receive);
         Communicator& on = sender.communicator();
-        if (sender.engine()
-                .peer_at(on, Rank{rank})
-                .sender.send_brief(on.origin, {}, {out.data(), size})) {
+        if (sender.engine().send_brief(on, Rank{rank}, {}, {out.data(), size}) != nullptr) {
             --open;
         } else {
             sender.engine().start(on, Rank{rank}, send);

@@ -42,6 +42,7 @@ inline constexpr std::uint8_t marker_form = 4;  // no packet, but those in a Cou
 inline constexpr std::uint8_t owner_form = 8;
 inline constexpr std::uint8_t guest_form = 16;
 inline constexpr std::uint8_t closing_form = 32;  // added for the last packet
+inline constexpr std::uint8_t resting_form = 64;  // added to that while the writer's Pause rests
 
 // A header is a Label with its last bytes filled in, which spares taking it apart.
 static_assert(offsetof(Label, kind) == offsetof(RecordHeader, kind) &&

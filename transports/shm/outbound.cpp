@@ -80,7 +80,7 @@ bool Outbound::streams(std::size_t length) const {
 }
 
 // In the pool a payload starts a line, and the rest of its first and last lines is padding.
-void Outbound::fill(const Room& room, Bytes prefix, Bytes payload) {
+[[gnu::always_inline]] inline void Outbound::fill(const Room& room, Bytes prefix, Bytes payload) {
     std::byte* const start = room.bytes.data() + prefix.size();
     if (room.place == Place::far_pool) return stream_padded(start, prefix, payload);
     copy_bytes(room.bytes.data(), prefix.data(), prefix.size());
@@ -221,7 +221,7 @@ bool Outbound::send(Label label, Bytes payload) {
     return {{ring_.body_at(position_), std::min(wanted, max_inline)}, Place::ring};
 }
 
-void Outbound::publish_room(Label label, const Room& used) {
+[[gnu::always_inline]] inline void Outbound::publish_room(Label label, const Room& used) {
     const std::size_t length = used.bytes.size();
     if (used.place == Place::court) return volley(label, length, [](std::byte*) {});
     if (used.place == Place::ring) return publish(label, inline_form, length, [](std::byte*) {});

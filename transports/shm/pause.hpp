@@ -12,7 +12,7 @@ namespace godwit::shm {
 //
 // The pause grows when the first look misses and shrinks when it hits. That goes wrong if answers
 // take uneven times, if the peer needs this core, or if both ends keep outwaiting each other. So
-// rounds are also timed, and the pause is dropped for a while when they were quicker without it.
+// rounds are also timed, and the pause is dropped for a while unless it makes them quicker.
 class Pause {
 public:
     using Clock = std::chrono::steady_clock;
@@ -20,6 +20,10 @@ public:
     // In multiplications.
     int length() const { return eighths_ / 8; }
     void forget() { rest(rest_length_ = shortest_rest); }
+
+    // Both ends must go without a pause for either to time that.
+    bool is_resting() const { return sets_of_rest_ != 0; }
+    void join_rest() { eighths_ = 0; }
 
     // True if the answer is now likely to be there.
     bool serve() {
@@ -52,7 +56,7 @@ public:
             return;
         }
         lateness_ == 0 ? shorten() : lengthen();
-        if (sets_of_rest_ != 0) eighths_ = 0;
+        if (is_resting()) eighths_ = 0;
         if (--rounds_left_ == 0) [[unlikely]]
             end_set(now());
     }
@@ -70,6 +74,7 @@ private:
     static constexpr int rounds_a_set = 24;
     static constexpr int shortest_rest = 3;  // in sets; the last two are timed
     static constexpr int longest_rest = 768;
+    static constexpr int most_faults = 24;  // a level set is one, and a lost set half of these
     static constexpr int most_sets_between_rests = 64;  // or a slow phase would set the standard
 
     void shorten() {
@@ -87,7 +92,7 @@ private:
 
     void rest(int sets) {
         sets_of_rest_ = sets;
-        eighths_ = lost_sets_ = sets_since_rest_ = 0;
+        eighths_ = faults_ = sets_since_rest_ = 0;
         rounds_left_ = std::min(rounds_left_, rounds_a_set);
     }
 
@@ -95,17 +100,18 @@ private:
     void end_set(Clock::time_point now) {
         const Clock::duration time = (now - std::exchange(set_start_, now)) / set_length_;
         set_length_ = 1;
-        if (sets_of_rest_ != 0) {
+        if (is_resting()) {
             unpaused_ = --sets_of_rest_ == 0 ? std::min(unpaused_, time) : time;
         } else if (++sets_since_rest_ == most_sets_between_rests) {
             rest(shortest_rest);
-        } else if (time < unpaused_ - unpaused_ / 8) {
-            lost_sets_ = 0;
+        } else if (time < unpaused_ - unpaused_ / 12) {
+            faults_ = 0;
             rest_length_ = shortest_rest;
             set_length_ = 8;
-        } else if (time <= unpaused_ + unpaused_ / 12) {
-            lost_sets_ = 0;
-        } else if (++lost_sets_ == 2) {
+        } else {
+            faults_ += time > unpaused_ + unpaused_ / 12 ? most_faults / 2 : 1;
+        }
+        if (faults_ >= most_faults) {
             rest(rest_length_);
             rest_length_ = std::min(4 * rest_length_, longest_rest);
         }
@@ -123,7 +129,7 @@ private:
     int sets_of_rest_ = shortest_rest;
     int rest_length_ = shortest_rest;
     int sets_since_rest_ = 0;
-    int lost_sets_ = 0;  // in a row
+    int faults_ = 0;  // since the last clear win
     Clock::time_point set_start_;
     Clock::duration unpaused_{};
 };

@@ -43,6 +43,7 @@ public:
     void wait_for_answer() {
         if (newest_extent_ != 0) {
             pause_.learn(newest_extent_ == last_extent_, Pause::Clock::now);
+            if ((newest_form_ & resting_form) != 0) pause_.join_rest();
             last_extent_ = std::exchange(newest_extent_, 0);
         }
         if (lead_ < 0 || !pause_.serve()) return;
@@ -75,6 +76,7 @@ public:
             fail_corrupt();
         claim(packet.data(), packet.size());
         note_heard(packet.size());
+        newest_form_ = header.form;
         if ((header.form & closing_form) != 0) end_reading();
         return inbox.deliver(std::bit_cast<Label>(word), packet);
     }
@@ -105,7 +107,7 @@ public:
         const Cursor at = out_;
         unsigned form = at.form | Label::lasting;
         if (--planned_ == 0) {
-            form |= closing_form;
+            form |= pause_.is_resting() ? closing_form | resting_form : closing_form;
             end_writing();
         } else {
             out_.offset = extent_with(length);
@@ -158,6 +160,7 @@ private:
     }
 
     int lead_ = -1;  // whole volleys written less those read, from -1 to 1
+    std::uint8_t newest_form_ = 0;
     Cursor in_;
     Pause pause_;
     std::uint64_t planned_ = 0;  // packets that the volley is yet to have

@@ -39,9 +39,7 @@ public:
                                       call_at(address, host_.job().self, pool_.file(), door_));
     }
 
-    unsigned poll() override {
-        return pool_.has_chores() ? poll_or_prepare() : inbound_.poll();
-    }
+    unsigned poll() override { return pool_.has_chores() ? poll_or_prepare() : inbound_.poll(); }
 
 private:
     [[gnu::noinline]] unsigned poll_or_prepare() {

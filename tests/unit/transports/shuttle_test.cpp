@@ -219,12 +219,17 @@ TEST_F(ShmTurns, TheWideCourtOfAnEndedPeerIsFreed) {
     TestHost& peer = add_host();
     if (play(peer, 1, 8 * KiB, false) != 2) GTEST_SKIP() << "wide courts need Linux 5.14";
     Ring& ring = ring_with(host.channel(peer).shared_words().peers);
+    const auto page = static_cast<std::size_t>(getpagesize());
+    const auto resident_wide_pages = [&] {
+        std::vector<unsigned char> resident(round_up(sizeof ring, page) / page);
+        EXPECT_EQ(mincore(&ring, sizeof ring, resident.data()), 0);
+        return std::ranges::count(
+            std::span(resident).subspan(round_up(narrow_ring_bytes, page) / page), 1);
+    };
+    ASSERT_GT(resident_wide_pages(), 0);
     hosts.pop_back();
     idle();
-    const auto page = static_cast<std::size_t>(getpagesize());
-    std::vector<unsigned char> resident(round_up(sizeof ring, page) / page);
-    ASSERT_EQ(mincore(&ring, sizeof ring, resident.data()), 0);
-    EXPECT_EQ(std::ranges::count(resident, 1), round_up(narrow_ring_bytes, page) / page);
+    EXPECT_EQ(resident_wide_pages(), 0);
 }
 
 TEST_F(ShmTurns, APollEndsEvenIfTheRingIsAllMarkers) {

@@ -52,7 +52,6 @@ extern "C" {
 #include <opal/runtime/opal.h>
 #include <opal/runtime/opal_params.h>
 #include <opal/runtime/opal_progress.h>
-#include <opal/util/show_help.h>
 
 // What only one series has is weak. The component then loads under the other series too, so it can
 // say what is wrong there, and does not disturb jobs that use another PML.

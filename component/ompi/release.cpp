@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 #include <cstdio>
+#include <cstdlib>
 #include <memory>
 #include <thread>
 
@@ -151,9 +152,17 @@ std::string release_mismatch() {
     return explain_mismatch(running);
 }
 
-// Every release has this function, and this topic, whose whole text is "%s".
+// No call into an unknown release is safe but show_help, which can lose the message. So the first
+// rank of each host speaks, and the job's first rank soonest: its failure usually ends the others.
 void show_in_any_release(const std::string& text) {
-    opal_show_help("help-opal-runtime.txt", "opal_init:syslimit", 0, text.c_str());
+    const auto is_first = [](const char* variable) {
+        const char* const rank = std::getenv(variable);
+        return rank == nullptr || std::string_view(rank) == "0";
+    };
+    constexpr std::chrono::seconds head_start{2};
+    if (!is_first("OMPI_COMM_WORLD_RANK")) std::this_thread::sleep_for(head_start);
+    if (!is_first("OMPI_COMM_WORLD_LOCAL_RANK")) return std::this_thread::sleep_for(head_start);
+    std::fputs(concat(text, '\n').c_str(), stderr);
 }
 
 Job this_job() {

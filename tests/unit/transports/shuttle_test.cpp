@@ -220,6 +220,7 @@ TEST_F(ShmTurns, TheWideCourtOfAnEndedPeerIsFreed) {
     if (play(peer, 1, 8 * KiB, false) != 2) GTEST_SKIP() << "wide courts need Linux 5.14";
     Ring& ring = ring_with(host.channel(peer).shared_words().peers);
     const auto page = static_cast<std::size_t>(getpagesize());
+    if (madvise(&ring, page, -1) == 0) GTEST_SKIP() << "this emulator ignores madvise";
     const auto resident_wide_pages = [&] {
         std::vector<unsigned char> resident(round_up(sizeof ring, page) / page);
         EXPECT_EQ(mincore(&ring, sizeof ring, resident.data()), 0);

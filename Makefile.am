@@ -39,4 +39,5 @@ include tests/unit/transports/mlx5/build.am
 include tests/support/mlx5_model/build.am
 include tests/mpi/build.am
 include tests/ompi5/build.am
+include tests/gpu/build.am
 include tests/labs/build.am

@@ -58,6 +58,8 @@ public:
     int count() const { return layout_ == Layout::strided ? 1 : static_cast<int>(size_); }
     MPI_Datatype type() const { return layout_ == Layout::strided ? type_.get() : MPI_BYTE; }
     std::size_t size() const { return size_; }
+    // With the guards and gaps.
+    std::span<std::byte> memory() { return memory_; }
 
     void fill(std::uint64_t seed) { store(memory_, size_, seed); }
     void blank();

@@ -4,11 +4,9 @@
 #include <cstdlib>
 #include <iostream>
 #include <map>
-#include <numeric>
 #include <thread>
 
 #include "tests/mpi/scenarios/scenario.hpp"
-#include "tests/ompi5/device.hpp"
 
 #if OMPI_MAJOR_VERSION >= 5
 
@@ -210,70 +208,6 @@ void partitioned() {
     MPI_Finalize();
 }
 
-void exchange_on_device(Buffer out, bool from_device, Buffer in, bool to_device) {
-    const Ring ring(MPI_COMM_WORLD);
-    const void* const source = seen_from(from_device, out.data());
-    void* const target = seen_from(to_device, in.data());
-    auto next = [&, serial = 0](auto transfer) mutable {
-        out.fill(seed_of(ring.rank, ++serial));
-        in.blank();
-        MPI_Request request = MPI_REQUEST_NULL;
-        transfer(request);
-        wait(request);
-        require_intact(in, seed_of(ring.left, serial));
-        if (request != MPI_REQUEST_NULL) MPI_Request_free(&request);
-    };
-    for (const auto send : {MPI_Send, MPI_Ssend, MPI_Bsend}) {
-        next([&](MPI_Request& request) {
-            MPI_Irecv(target, in.count(), in.type(), ring.left, 0, ring.comm, &request);
-            send(source, out.count(), out.type(), ring.right, 0, ring.comm);
-        });
-    }
-    for (const auto send : {MPI_Isend, MPI_Send_init}) {
-        next([&](MPI_Request& request) {
-            send(source, out.count(), out.type(), ring.right, 0, ring.comm, &request);
-            if (send == MPI_Send_init) MPI_Start(&request);
-            MPI_Message message = MPI_MESSAGE_NULL;
-            MPI_Mprobe(ring.left, 0, ring.comm, &message, MPI_STATUS_IGNORE);
-            MPI_Mrecv(target, in.count(), in.type(), &message, MPI_STATUS_IGNORE);
-        });
-    }
-}
-
-// Only the datatype tells that the data is on the device. Fragments end inside its elements.
-void exchange_by_absolute_address() {
-    constexpr int count = 30001;
-    const Ring ring(MPI_COMM_WORLD);
-    std::vector<double> out(count);
-    std::vector<double> in(count);
-    std::iota(out.begin(), out.end(), 0.1);
-    const auto type_at = [&](const double* data) {
-        const auto address = reinterpret_cast<MPI_Aint>(seen_from(true, data));
-        return Datatype::make(MPI_Type_create_hindexed_block, 1, count, &address, MPI_DOUBLE);
-    };
-    MPI_Sendrecv(MPI_BOTTOM, 1, type_at(out.data()).get(), ring.right, 0, MPI_BOTTOM, 1,
-                 type_at(in.data()).get(), ring.left, 0, ring.comm, MPI_STATUS_IGNORE);
-    require(in == out, "wrong data at an absolute address");
-}
-
-// Needs the stand-in accelerator.
-void device_buffers() {
-    MPI_Init(nullptr, nullptr);
-    for (const std::size_t size : typical_sizes()) {
-        const AttachedBuffer attached(size, 4);
-        for (const Layout sent : layouts) {
-            for (const Layout received : layouts) {
-                for (const unsigned sides : {0, 1, 2, 3}) {
-                    exchange_on_device(Buffer(size, sent), (sides & 1) != 0, Buffer(size, received),
-                                       (sides & 2) != 0);
-                }
-            }
-        }
-    }
-    exchange_by_absolute_address();
-    MPI_Finalize();
-}
-
 }  // namespace
 }  // namespace mpi_tests
 
@@ -284,8 +218,7 @@ int main(int argc, char** argv) {
                                                   {"beside-world", session_beside_world},
                                                   {"later-threads", threads_in_a_later_session},
                                                   {"in-flight", session_ends_with_sends_in_flight},
-                                                  {"partitioned", partitioned},
-                                                  {"device", device_buffers}};
+                                                  {"partitioned", partitioned}};
     if (argc != 2 || !cases.contains(argv[1])) {
         std::cerr << "usage: godwit-ompi5-case NAME, which is one of:\n";
         for (const auto& entry : cases) std::cerr << "  " << entry.first << '\n';

@@ -75,14 +75,18 @@ run_logged() {
     set -e
 }
 
+# last_words COUNT: that many lines from the end of the command's log, without its routine ones.
+last_words() { grep -avE '^(\[ +(RUN|OK) +\]|\[-+\]|ok |$)' "$command_log" | tail -n "$1" | sed 's/^/     /' || true; }
+
 # record NAME PASSED FAILED SKIPPED [NOTE]
 record() {
     echo "$2 $3 $4" >>"$RESULTS"
     if (($3)); then
-        echo "FAIL $1${5:-}"
+        echo "FAIL $1${5:-}" | tee -a "$RESULTS.failures"
         # The last lines may show only one of several failures.
         grep -a '^FAIL' "$command_log" | head -n 20 | sed 's/^/     /' || true
-        grep -avE '^(\[ +(RUN|OK) +\]|\[-+\]|ok |$)' "$command_log" | tail -n 100 | sed 's/^/     /' || true
+        last_words 100
+        last_words 20 >>"$RESULTS.failures"
     elif (($2)); then
         echo "ok   $1${5:-}"
     else

@@ -1,7 +1,7 @@
 // An accelerator component that stands in for CUDA's or ROCm's, as far as the convertor uses one.
 
 #include "component/ompi/open_mpi.hpp"
-#include "tests/ompi5/device.hpp"
+#include "tests/gpu/stand_in.hpp"
 
 #if OMPI_MAJOR_VERSION >= 5
 

@@ -60,6 +60,7 @@ extern "C" {
 #include <opal/mca/accelerator/base/base.h>
 #include <opal/mca/pmix/pmix-internal.h>
 #pragma weak PMIx_Fence_nb
+#pragma weak PMIx_Finalize
 #pragma weak PMIx_Get
 #pragma weak PMIx_Info_destruct
 #pragma weak PMIx_Info_load

@@ -163,6 +163,7 @@ void show_in_any_release(const std::string& text) {
     if (!is_first("OMPI_COMM_WORLD_RANK")) std::this_thread::sleep_for(head_start);
     if (!is_first("OMPI_COMM_WORLD_LOCAL_RANK")) return std::this_thread::sleep_for(head_start);
     std::fputs(concat(text, '\n').c_str(), stderr);
+    let_other_ranks_connect();
 }
 
 Job this_job() {
@@ -202,6 +203,17 @@ std::string host_of(ProcessId process) {
     return result == OPAL_SUCCESS && owned ? owned.get() : "an unknown host";
 }
 
-void abort_job() { ompi_rte_abort(1, nullptr); }
+void let_other_ranks_connect() { std::this_thread::sleep_for(std::chrono::milliseconds(500)); }
+
+void abort_job() {
+#if OMPI_MAJOR_VERSION >= 5 && OPAL_ENABLE_FT_MPI
+    // An abort ends no fault-tolerant job, and can hang its mpirun. Every rank refuses that mode.
+    if (ompi_ftmpi_enabled) {
+        PMIx_Finalize(nullptr, 0);
+        std::_Exit(1);
+    }
+#endif
+    ompi_rte_abort(1, nullptr);
+}
 
 }  // namespace godwit::ompi

@@ -33,6 +33,8 @@ extern const std::uint32_t device_memory_flag;
 
 // Shows only one of the job's texts on each topic. False if that is left to another rank.
 bool show_once(const std::string& topic, const std::string& text);
+// For a failure at start-up: mpirun can hang if it kills a rank that is just connecting to it.
+void let_other_ranks_connect();
 [[noreturn]] void abort_job();
 
 }  // namespace godwit::ompi

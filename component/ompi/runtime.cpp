@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "component/ompi/pml.hpp"
 #include "component/ompi/release.hpp"
 
 namespace godwit::ompi {
@@ -52,6 +53,7 @@ void die() noexcept {
         "error", concat("godwit: error in ", runtime.describe(this_job().self), ": ", cause, '\n'));
     // The first abort ends every rank, so the one that speaks must get there first.
     if (!spoke) std::this_thread::sleep_for(std::chrono::seconds(2));
+    if (!pml_is_running) let_other_ranks_connect();
     abort_job();
 }
 

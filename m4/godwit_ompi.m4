@@ -1,6 +1,6 @@
 # Finds Open MPI and its internal headers. Sets MPI_CPPFLAGS and MPI_LIBS for MPI programs,
-# OMPI_CPPFLAGS and OMPI_CXXFLAGS for code that includes the internal headers, and OPAL_LIBS for a
-# program that uses Open MPI's parameters without MPI.
+# OMPI_CPPFLAGS, OMPI_CXXFLAGS and OMPI_LIBS for code that includes the internal headers, and
+# OPAL_LIBS for a program that uses Open MPI's parameters without MPI.
 AC_DEFUN([GODWIT_CHECK_OMPI], [
 AC_ARG_WITH([ompi], [AS_HELP_STRING([--with-ompi=PREFIX],
     [the Open MPI to build for (default: that of the mpicc on PATH)])])
@@ -35,7 +35,8 @@ AC_PREPROC_IFELSE([AC_LANG_SOURCE([[#include <opal_config.h>
 #error
 #endif]])], [],
     [AC_MSG_ERROR([this Open MPI uses C11 atomics, which C++ cannot share; configure Open MPI --disable-c11-atomics])])
-AS_CASE([$ompi_release], [5.*], [_GODWIT_CHECK_OMPI_5])
+AS_CASE([$ompi_release], [5.*], [_GODWIT_CHECK_OMPI_5],
+    [AC_CHECK_LIB([mca_common_cuda], [mca_common_cuda_stage_one_init], [OMPI_LIBS=-lmca_common_cuda], [], [$OPAL_LIBS])])
 CPPFLAGS=$godwit_saved_cppflags
 
 # Open MPI's inline free lists need the 16-byte compare-and-swap.
@@ -45,6 +46,7 @@ AC_SUBST([MPI_CPPFLAGS])
 AC_SUBST([MPI_LIBS])
 AC_SUBST([OMPI_CPPFLAGS])
 AC_SUBST([OMPI_CXXFLAGS])
+AC_SUBST([OMPI_LIBS])
 AC_SUBST([OPAL_LIBS])
 ])
 

@@ -76,6 +76,9 @@ extern "C" {
 using PmlComponent = mca_pml_base_component_2_1_0_t;
 #else
 #include <opal/mca/pmix/pmix.h>
+#if OPAL_CUDA_SUPPORT
+#include <opal/mca/common/cuda/common_cuda.h>
+#endif
 #pragma weak ompi_group_get_proc_ptr_raw
 #pragma weak opal_pmix
 #pragma weak opal_pmix_pdata_t_class

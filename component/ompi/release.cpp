@@ -104,7 +104,13 @@ constexpr auto string_type = OPAL_STRING;
 
 }  // namespace
 
-void prepare_open_mpi(bool /*progress_threads*/, bool /*mpi_threads*/) {}
+void prepare_open_mpi(bool /*progress_threads*/, bool /*mpi_threads*/) {
+#if OPAL_CUDA_SUPPORT
+    // Until a component has called this, convertors take a GPU's memory for the host's.
+    mca_common_cuda_stage_one_init();
+#endif
+}
+
 void install_extensions(mca_pml_base_module_t& /*module*/) {}
 
 ContextId context_of(ompi_communicator_t& communicator) {

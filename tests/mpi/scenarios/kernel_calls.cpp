@@ -18,6 +18,7 @@ namespace mpi_tests {
 namespace {
 
 thread_local long yields = 0;
+std::atomic<double> extra_seconds_a_yield = 0;
 std::atomic<bool> prints_tracers = false;
 
 void print_tracer(unsigned long process) {
@@ -109,6 +110,19 @@ void play_ping_pong(const std::string& way, bool own_cores) {
     require(!own_cores || median(yields_per_round) == 0, way, " gives up a core that is its own");
 }
 
+// Where system calls are slow, a yield that runs nobody else takes as long as a switch elsewhere.
+void wait_with_slow_yields() {
+    extra_seconds_a_yield = 5e-6;
+    std::vector<long> polls(200);
+    for (long& count : polls) {
+        int found = 0;
+        for (const long before = yields; yields == before; ++count) {
+            MPI_Iprobe(job.left, 1, job.comm, &found, MPI_STATUS_IGNORE);
+        }
+    }
+    require(median(polls) > 1000, "yields a core that is its own every ", median(polls), " polls");
+}
+
 void run_crowded(const Arguments& arguments) {
     start_job();
     require(job.size == 2, "needs 2 ranks");
@@ -122,6 +136,7 @@ void run_crowded(const Arguments& arguments) {
     for (const char* way : {"MPI_Recv", "MPI_Waitall", "MPI_Test", "MPI_Iprobe"}) {
         play_ping_pong(way, arguments[0] == "alone");
     }
+    if (arguments[0] == "alone") wait_with_slow_yields();
 }
 
 }  // namespace
@@ -138,6 +153,9 @@ std::vector<Scenario> kernel_call_scenarios() {
 
 extern "C" [[gnu::visibility("default")]] int sched_yield() noexcept {
     ++mpi_tests::yields;
+    const auto start = std::chrono::steady_clock::now();
+    while (mpi_tests::seconds_since(start) < mpi_tests::extra_seconds_a_yield) {
+    }
     return static_cast<int>(syscall(SYS_sched_yield));
 }
 

@@ -1,8 +1,8 @@
 # Each folder adds its own files to these lists in its build.am.
 ACLOCAL_AMFLAGS = -I m4
 AM_CPPFLAGS = -I$(srcdir) $(HWLOC_CFLAGS) $(VERBS_CFLAGS)
-AM_CXXFLAGS = -std=c++20 -pthread -fvisibility=hidden -fvisibility-inlines-hidden -fno-plt \
-    $(TUNING_CXXFLAGS) \
+AM_CXXFLAGS = -std=c++23 -pthread -fvisibility=hidden -fvisibility-inlines-hidden -fno-plt \
+    -fPIC $(TUNING_CXXFLAGS) $(PRECOMPILED) \
     -Wall -Wextra -Wshadow -Wno-missing-field-initializers $(WERROR)
 ARFLAGS = cr
 
@@ -41,3 +41,4 @@ include tests/mpi/build.am
 include tests/ompi5/build.am
 include tests/gpu/build.am
 include tests/labs/build.am
+include contrib/precompiled/build.am

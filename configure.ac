@@ -13,14 +13,20 @@ m4_ifndef([LT_INIT], [m4_fatal([install the package libtool])])
 : "${CXXFLAGS=-O2 -g}"
 AC_PROG_CXX
 AC_LANG([C++])
-AX_CHECK_COMPILE_FLAG([-std=c++20], [],
-    [AC_MSG_ERROR([no C++20 compiler found; install the package g++ (12 or later)])])
-# Without the first, x86 prefetches only for reading. Merging a few scalar stores into one vector
-# store makes the message paths longer.
-AX_APPEND_COMPILE_FLAGS([-mprfchw -fno-tree-slp-vectorize], [TUNING_CXXFLAGS], [-Werror])
+AC_CACHE_CHECK([for GCC 16 or later], [godwit_cv_recent_gcc],
+    [AC_COMPILE_IFELSE([AC_LANG_SOURCE([static_assert(__GNUC__ >= 16);])],
+        [godwit_cv_recent_gcc=yes], [godwit_cv_recent_gcc=no])])
+AS_IF([test "$godwit_cv_recent_gcc" = no],
+    [AC_MSG_ERROR([$CXX is not GCC 16 or later; put its g++ first on PATH, or set CXX (see docs/installing.md)])])
+# Open MPI's inline free lists need the 16-byte compare-and-swap. Without the second flag, x86
+# prefetches only for reading. Merging scalar stores into vector stores makes the message paths longer.
+AX_APPEND_COMPILE_FLAGS([-mcx16 -mprfchw -fno-tree-slp-vectorize], [TUNING_CXXFLAGS], [-Werror])
 AC_SUBST([TUNING_CXXFLAGS])
 AM_PROG_AR
 LT_INIT([disable-static pic-only])
+# The component must load into programs that have an older libstdc++, so it carries its own.
+# libtool names that library itself, and so ignores -static-libstdc++.
+postdeps_CXX=$(echo "$postdeps_CXX" | sed 's/-lstdc++/-l:libstdc++.a/')
 PKG_PROG_PKG_CONFIG
 AS_IF([test -z "$PKG_CONFIG"], [AC_MSG_ERROR([install the package pkg-config])])
 

@@ -25,7 +25,8 @@ constexpr std::size_t round_up(std::size_t value, std::size_t unit) {
 }
 
 template <class T>
-requires std::is_trivially_copyable_v<T> Bytes bytes_of(const T& value) {
+    requires std::is_trivially_copyable_v<T>
+Bytes bytes_of(const T& value) {
     return std::as_bytes(std::span(&value, 1));
 }
 
@@ -48,7 +49,8 @@ inline Bytes take_bytes(Bytes& input, std::size_t count) {
 
 // The same for one value, which need not be aligned.
 template <class T>
-requires std::is_trivially_copyable_v<T> T take(Bytes& input) {
+    requires std::is_trivially_copyable_v<T>
+T take(Bytes& input) {
     T value;
     std::memcpy(&value, take_bytes(input, sizeof value).data(), sizeof value);
     return value;

@@ -5,10 +5,12 @@
 # shellcheck source=contrib/common.sh
 . contrib/common.sh
 
-build_packages=(autoconf autoconf-archive automake g++ libgmock-dev libgtest-dev libhwloc-dev libibverbs-dev
+# Not g++: Debian's is too old, and configure asks for another.
+build_packages=(autoconf autoconf-archive automake libgmock-dev libgtest-dev libhwloc-dev libibverbs-dev
     libopenmpi-dev libtool make openmpi-bin pkg-config)
+# ccache stands in only for the names of Debian's compilers.
 # shellcheck disable=SC2034 # for the scripts that source this one
-test_packages=("${build_packages[@]}" ccache)
+test_packages=("${build_packages[@]}" ccache g++)
 test_cxxflags='-O2 -g1'
 test_build_options=(--enable-werror "CXXFLAGS=$test_cxxflags")
 
@@ -49,6 +51,8 @@ configure_test_build() {
     BUILD=$(realpath -m "${BUILD:-build}")
     # Several suites compile the same sources again in another folder.
     export PATH=/usr/lib/ccache:$PATH CCACHE_DIR=${CCACHE_DIR:-$BUILD/ccache} CCACHE_NOHASHDIR=1
+    # Precompiled headers are slow or uncached without these.
+    export CCACHE_DEPEND=1 CCACHE_INODECACHE=1 CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_ctime,include_file_mtime
     configure_build "$BUILD" "${test_build_options[@]}"
 }
 

@@ -1,6 +1,6 @@
 # Finds Open MPI and its internal headers. Sets MPI_CPPFLAGS and MPI_LIBS for MPI programs,
-# OMPI_CPPFLAGS, OMPI_CXXFLAGS and OMPI_LIBS for code that includes the internal headers, and
-# OPAL_LIBS for a program that uses Open MPI's parameters without MPI.
+# OMPI_CPPFLAGS and OMPI_LIBS for code that includes the internal headers, and OPAL_LIBS for a
+# program that uses Open MPI's parameters without MPI.
 AC_DEFUN([GODWIT_CHECK_OMPI], [
 AC_ARG_WITH([ompi], [AS_HELP_STRING([--with-ompi=PREFIX],
     [the Open MPI to build for (default: that of the mpicc on PATH)])])
@@ -39,13 +39,9 @@ AS_CASE([$ompi_release], [5.*], [_GODWIT_CHECK_OMPI_5],
     [AC_CHECK_LIB([mca_common_cuda], [mca_common_cuda_stage_one_init], [OMPI_LIBS=-lmca_common_cuda], [], [$OPAL_LIBS])])
 CPPFLAGS=$godwit_saved_cppflags
 
-# Open MPI's inline free lists need the 16-byte compare-and-swap.
-AX_CHECK_COMPILE_FLAG([-mcx16], [OMPI_CXXFLAGS=-mcx16])
-
 AC_SUBST([MPI_CPPFLAGS])
 AC_SUBST([MPI_LIBS])
 AC_SUBST([OMPI_CPPFLAGS])
-AC_SUBST([OMPI_CXXFLAGS])
 AC_SUBST([OMPI_LIBS])
 AC_SUBST([OPAL_LIBS])
 ])

@@ -92,7 +92,7 @@ void list_in_flight(const Engine& engine, const Peer& peer, Section& section) {
 }
 
 template <class Queue>
-Gauge depth_gauge(const char* name, const char* help, Queue Matcher::*queue) {
+Gauge depth_gauge(const char* name, const char* help, Queue Matcher::* queue) {
     return {name, help, true, [queue](const Engine& engine) {
                 std::uint64_t depth = 0;
                 for_each_matcher(engine, [&](const ContextId&, const Matcher& matcher) {

@@ -108,8 +108,8 @@ struct RangeReply {
 };
 
 template <class Packet>
-concept WirePacket = std::has_unique_object_representations_v<Packet> &&
-                     sizeof(Packet) < min_packet;
+concept WirePacket =
+    std::has_unique_object_representations_v<Packet> && sizeof(Packet) < min_packet;
 
 static_assert(WirePacket<Announcement>);
 

@@ -99,7 +99,7 @@ program_for() {
         mkdir -p "${program%/*}"
         # One translation unit compiles fastest.
         printf '#include "%s"\n' "$here"/*.cpp base/error.cpp base/text.cpp |
-            "${CXX:-g++}" -std=c++20 -O2 -pthread -DOMPI_SKIP_MPICXX -I"$source_root" -x c++ - -o "$program" "${flags[@]}" || return
+            "${CXX:-g++}" -std=c++23 -O2 -pthread -DOMPI_SKIP_MPICXX -I"$source_root" -x c++ - -o "$program" "${flags[@]}" || return
     fi
     echo "$program"
 }

@@ -27,8 +27,7 @@ protected:
     }
 
     // `meanwhile` runs while both requests are open.
-    void pass_on(
-        Pages from, Pages to, const std::function<void()>& meanwhile = [] {}) const {
+    void pass_on(Pages from, Pages to, const std::function<void()>& meanwhile = [] {}) const {
         std::array<MPI_Request, 2> requests{};
         MPI_Irecv(to.data(), bytes, MPI_BYTE, job.left, 0, job.comm, requests.data());
         MPI_Isend(from.data(), bytes, MPI_BYTE, job.right, 0, job.comm, &requests[1]);

@@ -10,7 +10,7 @@ sources_in = $(strip $(foreach file,$(core_sources) $(adapter_sources) $(test_so
     $(if $(filter $(1)/,$(dir $(file))),$(file))))
 
 # The main build is the one that looks for warnings.
-compile_unit = $(CXXCOMPILE) $(mca_pml_godwit_la_CPPFLAGS) $(OMPI_CXXFLAGS) $(GTEST_CFLAGS) -w -fPIC -c
+compile_unit = $(CXXCOMPILE) $(mca_pml_godwit_la_CPPFLAGS) $(GTEST_CFLAGS) -w -c
 link_units = $(CXX) $(AM_CXXFLAGS) $(CXXFLAGS) $(LDFLAGS) -o $@ $^ $(libgodwit_la_LIBADD)
 
 combined/godwit-unit-tests: $(call units_of,$(test_sources) $(core_sources))

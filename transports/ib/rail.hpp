@@ -124,19 +124,20 @@ concept CompletionHandler = requires(T handler, Bytes packet, std::uint32_t numb
 // request of any size. Requests leave at the next ring, or earlier; a ring with nothing to send is
 // harmless. The destructor must not touch the queue pair.
 template <class T>
-concept DataPath = std::derived_from<typename T::Rail, Rail> &&
+concept DataPath =
+    std::derived_from<typename T::Rail, Rail> &&
     std::constructible_from<typename T::Rail, Device&, Counters&> &&
     std::constructible_from<typename T::Sender, typename T::Rail&, const Lane&> &&
     requires(typename T::Sender sender, PacketHeader header, Bytes payload, const Buffer& buffer,
              std::uint32_t number, const Transfer& transfer, bool signalled) {
-    sender.send_inline(header, payload, signalled);  // copies the payload, which may be empty
-    sender.send_now(header, payload);          // of a short_payload, unsignalled, and rung alone
-    sender.send(buffer, number, signalled);    // that many bytes, the header among them
-    sender.send_immediate(number, signalled);  // no data; the number is in host order
-    sender.read(transfer);                     // always signalled
-    sender.write(transfer);                    // always signalled
-    sender.ring();
-};
+        sender.send_inline(header, payload, signalled);  // copies the payload, which may be empty
+        sender.send_now(header, payload);        // of a short_payload, unsignalled, and rung alone
+        sender.send(buffer, number, signalled);  // that many bytes, the header among them
+        sender.send_immediate(number, signalled);  // no data; the number is in host order
+        sender.read(transfer);                     // always signalled
+        sender.write(transfer);                    // always signalled
+        sender.ring();
+    };
 
 // The Sender of a pooled rail must get hold of a queue just before each packet, and brings the
 // spare buffer that a connection would otherwise have.

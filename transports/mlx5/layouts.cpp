@@ -6,7 +6,7 @@ namespace godwit::mlx5 {
 namespace {
 
 template <class Part>
-auto reveal(auto& object, Part mlx5dv_obj::*part, mlx5dv_obj_type type) {
+auto reveal(auto& object, Part mlx5dv_obj::* part, mlx5dv_obj_type type) {
     std::remove_pointer_t<decltype(Part::out)> layout{};
     mlx5dv_obj request{};
     request.*part = {&object, &layout};

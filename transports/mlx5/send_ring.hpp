@@ -25,8 +25,8 @@ class SendRing {
     static constexpr std::size_t block_bytes = MLX5_SEND_WQE_BB;
     static constexpr std::size_t unit_bytes = 16;
     template <class To>
-    static constexpr std::size_t body_offset = sizeof(mlx5_wqe_ctrl_seg) +
-                                               (std::is_empty_v<To> ? 0 : sizeof(To));
+    static constexpr std::size_t body_offset =
+        sizeof(mlx5_wqe_ctrl_seg) + (std::is_empty_v<To> ? 0 : sizeof(To));
 
     static constexpr std::size_t inline_lead =
         sizeof(mlx5_wqe_inl_data_seg) + sizeof(ib::PacketHeader);

@@ -33,7 +33,7 @@ Place Place::here() {
     Place place;
     std::ifstream boot_id("/proc/sys/kernel/random/boot_id");
     boot_id.getline(place.boot_id.data(), place.boot_id.size());
-    struct stat network {};
+    struct stat network{};
     check_system(boot_id.good() && ::stat("/proc/self/ns/net", &network) == 0, "read /proc");
     place.network_namespace = network.st_ino;
     return place;

@@ -45,7 +45,7 @@ void depopulate(MutableBytes range) {
 }
 
 Mapping map_memory(const FileDescriptor& file, std::size_t bytes, int protection) {
-    struct stat status {};
+    struct stat status{};
     const int seals = ::fcntl(file.get(), F_GET_SEALS);
     if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || ::fstat(file.get(), &status) != 0 ||
         status.st_size != static_cast<off_t>(bytes)) {

@@ -30,9 +30,7 @@ void run_stalled(const Arguments& arguments) {
             transfers.finish();
         },
         [&] { with_receive([](auto& request, int&) { wait(request); }); },
-        [&] { with_receive([](auto& request, int&) {
-                  wait_all({&request, 1});
-              }); },
+        [&] { with_receive([](auto& request, int&) { wait_all({&request, 1}); }); },
         [&] {
             with_receive([](auto& request, int& index) {
                 MPI_Waitany(1, &request, &index, MPI_STATUS_IGNORE);

@@ -136,7 +136,7 @@ int serve_until_exit(Fabric& fabric, int listener, int signals, pid_t child) {
         if (::ppoll(watched.data(), watched.size(), &timeout, nullptr) <= 0) continue;
 
         last_work = Clock::now();
-        for (std::size_t index = 2; Context & context : fabric.contexts) {
+        for (std::size_t index = 2; Context& context : fabric.contexts) {
             if (watched[index++].revents != 0) serve(fabric, context);
         }
         if (watched[1].revents != 0) accept_context(fabric, listener);

@@ -12,7 +12,7 @@ namespace {
 
 struct Option {
     std::string_view spelling;
-    std::uint64_t Options::*value;
+    std::uint64_t Options::* value;
     const char* help;
     std::uint64_t least = 0;
     std::uint64_t most = Options::never;

@@ -27,7 +27,7 @@ build_mutant() {
         printf '#include "%s"\n' transports/mlx5/*.cpp tests/unit/transports/mlx5/rings_test.cpp
     } >"$mutant/all.cpp"
     # The archive's own mlx5 objects stay out, since nothing is left for them to define.
-    c++ -std=c++20 -w -pthread -I"$mutant" -I. "$mutant/all.cpp" -o "$mutant/tests" \
+    c++ -std=c++23 -w -pthread -I"$mutant" -I. "$mutant/all.cpp" -o "$mutant/tests" \
         "$BUILD"/tests/unit/transports/*-conformance_test.o "$BUILD"/tests/unit/transports/mlx5/*-transports_test.o \
         "$BUILD"/tests/support/godwit_unit_tests-*.o "$BUILD/.libs/libgodwit.a" \
         -lgtest_main -lgtest -lhwloc -libverbs -lmlx5

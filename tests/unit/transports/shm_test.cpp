@@ -80,7 +80,7 @@ TEST(ShmPool, SleepersLeaveRoomAndGiveEverythingBack) {
 
 TEST(ShmPool, TakesNoMemoryBeforeItsFirstChannel) {
     Pool pool;
-    struct stat status {};
+    struct stat status{};
     ASSERT_EQ(::fstat(pool.file().get(), &status), 0);
     EXPECT_EQ(status.st_blocks, 0);
     pool.allocate_first_slabs();
@@ -231,10 +231,8 @@ TEST_F(Shm, AWrongSecretOrASilentCallerStopsNoOneElse) {
     const FileDescriptor silent = connect_to(address().socket);
     Address guessed = address();
     guessed.secret[1] ^= 1;
-    EXPECT_TRUE(mentions(failure_of([&] {
-                             call_at(guessed, {2, 0}, pool_file, own_door);
-                         }),
-                         {"refused"}));
+    EXPECT_TRUE(
+        mentions(failure_of([&] { call_at(guessed, {2, 0}, pool_file, own_door); }), {"refused"}));
     Stream stream(add_host(), host);
     stream.send(Way::send, 8);
     stream.finish();

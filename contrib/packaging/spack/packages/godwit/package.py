@@ -26,7 +26,7 @@ class Godwit(AutotoolsPackage):
     depends_on("rdma-core")
     # It must have been configured --with-devel-headers.
     depends_on("openmpi@4.1:5.0")
-    conflicts("%gcc@:11", msg="Godwit needs GCC 12 or later")
+    conflicts("%gcc@:15", msg="Godwit needs GCC 16 or later")
 
     def configure_args(self) -> list[str]:
         return [f"--with-ompi={self.spec['openmpi'].prefix}"]

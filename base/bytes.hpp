@@ -35,8 +35,6 @@ inline std::byte* pointer_at(std::uint64_t address) {
     return std::bit_cast<std::byte*>(static_cast<std::uintptr_t>(address));
 }
 
-inline void append(Blob& blob, Bytes bytes) { blob.insert(blob.end(), bytes.begin(), bytes.end()); }
-
 // Removes `count` bytes from the front of data that came from a peer, or fails if it is too short.
 inline Bytes take_bytes(Bytes& input, std::size_t count) {
     if (input.size() < count) [[unlikely]] {

@@ -4,6 +4,7 @@
 #include <array>
 #include <charconv>
 #include <limits>
+#include <ranges>
 
 #include "base/bytes.hpp"
 
@@ -90,12 +91,7 @@ std::string format_size(std::size_t bytes) {
 }
 
 std::string join(const std::vector<std::string>& items, std::string_view separator) {
-    std::string text;
-    for (const std::string& item : items) {
-        if (&item != items.data()) text += separator;
-        text += item;
-    }
-    return text;
+    return items | std::views::join_with(separator) | std::ranges::to<std::string>();
 }
 
 std::optional<NameList> NameList::parse(std::string_view text) {
@@ -106,11 +102,11 @@ std::optional<NameList> NameList::parse(std::string_view text) {
         const std::size_t comma = std::min(text.find(','), text.size());
         std::string name = normalise(text.substr(0, comma));
         text.remove_prefix(std::min(comma + 1, text.size()));
-        if (name.find('^') != std::string::npos) return std::nullopt;
+        if (name.contains('^')) return std::nullopt;
         if (!name.empty()) list.names.push_back(std::move(name));
     }
     if (list.names.empty()) return list.excludes ? std::nullopt : std::optional(NameList{});
-    if (std::ranges::count(list.names, "all") == 0) return list;
+    if (!std::ranges::contains(list.names, "all")) return list;
     if (list.excludes || list.names.size() > 1) return std::nullopt;
     return NameList{};
 }

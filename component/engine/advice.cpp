@@ -55,7 +55,7 @@ constexpr std::size_t most_slips = 2;
 // The fewest letters to insert, delete or replace.
 std::size_t edit_distance(std::string_view from, std::string_view to) {
     std::vector<std::size_t> row(to.size() + 1);
-    std::iota(row.begin(), row.end(), 0);
+    std::ranges::iota(row, 0);
     for (const char letter : from) {
         std::size_t diagonal = row[0]++;
         for (std::size_t column = 1; column < row.size(); ++column) {
@@ -74,7 +74,7 @@ std::string_view last_word(std::string_view name) { return name.substr(name.rfin
 // Whether the name ends in a part of the parameter's, or in its last word misspelt.
 bool shares_word(std::string_view name, std::string_view parameter) {
     const std::string_view word = last_word(name);
-    if (word.size() > most_slips && parameter.find(word) != std::string::npos) return true;
+    if (word.size() > most_slips && parameter.contains(word)) return true;
     return word.size() > 2 * most_slips && edit_distance(word, last_word(parameter)) <= most_slips;
 }
 
@@ -105,7 +105,7 @@ std::vector<std::string> find_misspellings(std::span<const Setting> settings,
     std::vector<std::string> findings;
     for (const Setting& setting : settings) {
         const std::string name = normalise(setting.name);
-        const bool names_godwit = name.find("godwit") != std::string::npos;
+        const bool names_godwit = name.contains("godwit");
         if (!names_godwit && !starts_like_a_parameter(name)) continue;
         const std::string nearest = nearest_name(name, known);
         const bool meant_for_godwit = names_godwit || edit_distance(name, nearest) <= most_slips;

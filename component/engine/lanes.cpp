@@ -27,8 +27,8 @@ void open(Lane& lane, const Settings& settings, Host& host) {
 }
 
 void append_counted(Blob& blob, Bytes bytes) {
-    append(blob, bytes_of(static_cast<std::uint32_t>(bytes.size())));
-    append(blob, bytes);
+    blob.append_range(bytes_of(static_cast<std::uint32_t>(bytes.size())));
+    blob.append_range(bytes);
 }
 
 Bytes take_counted(Bytes& input) { return take_bytes(input, take<std::uint32_t>(input)); }
@@ -55,7 +55,7 @@ void check_listed_names(const std::vector<Lane>& lanes, const NameList& list) {
         std::string reasons;
         bool served = false;
         for (const Lane& lane : lanes) {
-            if (lane.info->name != name && std::ranges::count(lane.info->groups, name) == 0)
+            if (lane.info->name != name && !std::ranges::contains(lane.info->groups, name))
                 continue;
             served = served || lane.absence.empty();
             reasons += concat("\n  ", lane.info->name, ": ", lane.absence);
@@ -83,8 +83,8 @@ std::vector<Lane> open_lanes(std::span<const TransportInfo> transports, const Se
 
 Blob Address::encode() const {
     Blob blob;
-    append(blob, bytes_of(wire_version));
-    append(blob, bytes_of(terms));
+    blob.append_range(bytes_of(wire_version));
+    blob.append_range(bytes_of(terms));
     for (const auto& [name, address] : transports) {
         append_counted(blob, std::as_bytes(std::span(name)));
         append_counted(blob, address);
@@ -107,7 +107,7 @@ Address Address::decode(Bytes encoded) {
         const Bytes bytes = take_counted(encoded);
         address.transports.emplace_back(
             std::string(reinterpret_cast<const char*>(name.data()), name.size()),
-            Blob(bytes.begin(), bytes.end()));
+            Blob(std::from_range, bytes));
     }
     return address;
 }

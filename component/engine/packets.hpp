@@ -38,7 +38,7 @@ enum class Kind : std::uint8_t {
 };
 
 constexpr Label label_of(Kind kind, std::uint32_t word = 0) {
-    return {word, static_cast<std::uint8_t>(kind)};
+    return {word, std::to_underlying(kind)};
 }
 
 // A receiver remembers this many of a sender's envelopes, each in the slot that it came with.
@@ -47,7 +47,7 @@ inline constexpr unsigned kinds_per_slot = 256 / slot_count;
 
 constexpr Label label_of(Kind kind, Tag tag, unsigned slot = 0) {
     return {static_cast<std::uint32_t>(tag),
-            static_cast<std::uint8_t>(static_cast<unsigned>(kind) + slot * kinds_per_slot)};
+            static_cast<std::uint8_t>(std::to_underlying(kind) + slot * kinds_per_slot)};
 }
 constexpr Kind kind_in(Label label) { return static_cast<Kind>(label.kind % kinds_per_slot); }
 constexpr Tag tag_in(Label label) { return static_cast<Tag>(label.word); }

@@ -40,13 +40,13 @@ NameList read_transports(const Parameters& parameters, std::span<const Transport
     std::set<std::string> groups;
     for (const TransportInfo& transport : known) {
         names.push_back(transport.name);
-        groups.insert(transport.groups.begin(), transport.groups.end());
+        groups.insert_range(transport.groups);
     }
     for (const std::string& name : list.names) {
-        if (std::ranges::count(names, name) != 0 || groups.contains(name)) continue;
+        if (std::ranges::contains(names, name) || groups.contains(name)) continue;
         parameters.reject(transports_parameter,
                           concat("there is no transport \"", name, "\". Valid names: ", join(names),
-                                 ". Groups: ", join({groups.begin(), groups.end()})));
+                                 ". Groups: ", join({std::from_range, groups})));
     }
     return list;
 }
@@ -56,7 +56,7 @@ std::optional<Scheme> read_scheme(const Parameters& parameters) {
     const auto* found = std::ranges::find(scheme_names, parameters.text(scheme_parameter));
     if (found == scheme_names.end()) {
         parameters.reject(scheme_parameter, "there is no such scheme. Valid names: auto, " +
-                                                join({scheme_names.begin(), scheme_names.end()}));
+                                                join({std::from_range, scheme_names}));
     }
     return static_cast<Scheme>(found - scheme_names.begin());
 }

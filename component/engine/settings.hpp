@@ -12,7 +12,7 @@ namespace godwit {
 enum class Scheme : std::uint8_t { copy, get, put, split };
 inline constexpr std::array scheme_names{"copy", "get", "put", "split"};
 
-inline const char* name_of(Scheme scheme) { return scheme_names[static_cast<std::size_t>(scheme)]; }
+inline const char* name_of(Scheme scheme) { return scheme_names[std::to_underlying(scheme)]; }
 
 // The engine's own parameters, checked. An empty optional means "auto".
 struct Settings {

@@ -7,6 +7,7 @@
 #include <climits>
 #include <cstdio>
 #include <cstdlib>
+#include <print>
 #include <span>
 
 #include "base/text.hpp"
@@ -194,8 +195,8 @@ private:
 void print_median(const Row& row, std::vector<Sample> samples) {
     std::ranges::sort(samples, {}, &Sample::nanoseconds);
     const Sample& median = samples[samples.size() / 2];
-    std::printf("%-28s %12.1f ns   (hop %.0f ns before, %.0f after)\n", row.name.c_str(),
-                median.nanoseconds, median.hop_before, median.hop_after);
+    std::println("{:<28} {:12.1f} ns   (hop {:.0f} ns before, {:.0f} after)", row.name,
+                 median.nanoseconds, median.hop_before, median.hop_after);
 }
 
 // The jobs of all stacks run at once and take turns at each row, so that the samples being
@@ -217,8 +218,8 @@ public:
     void report(const Row& row, const std::vector<Sample>& samples) const {
         if (!speaks_) return;
         for (const Sample& sample : samples) {
-            std::printf("sample %s %.2f %.1f %.1f\n", row.name.c_str(), sample.nanoseconds,
-                        sample.hop_before, sample.hop_after);
+            std::println("sample {} {:.2f} {:.1f} {:.1f}", row.name, sample.nanoseconds,
+                         sample.hop_before, sample.hop_after);
         }
     }
 
@@ -247,7 +248,7 @@ void run_job(const Options& options, std::vector<Row> rows) {
 
     Sampler sampler(options, rank, ranks);
     if (options.turns.empty()) {
-        if (rank == 0) std::printf("%-28s %12.1f ns\n", "MPI_Init", init_time.count());
+        if (rank == 0) std::println("{:<28} {:12.1f} ns", "MPI_Init", init_time.count());
         for (const Row& row : rows) {
             const std::vector<Sample> samples = sampler.measure(row);
             if (rank == 0) print_median(row, samples);
@@ -283,6 +284,6 @@ int main(int argc, char** argv) try {
     }
     return EXIT_SUCCESS;
 } catch (const std::exception& error) {
-    std::fprintf(stderr, "godwit-benchmark: %s\n", error.what());
+    std::println(stderr, "godwit-benchmark: {}", error.what());
     return EXIT_FAILURE;
 }

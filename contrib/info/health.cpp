@@ -73,7 +73,7 @@ Check check_selection(const Setting& selection) {
         std::string_view(selection.value).substr(0, selection.value.find(','));
     if (first == "godwit") return {"selection", concat("jobs use Godwit (", selection.file, ')')};
     const std::string wanted = normalise(selection.value);
-    if (wanted.starts_with('^') || wanted.find("godwit") == std::string::npos) {
+    if (wanted.starts_with('^') || !wanted.contains("godwit")) {
         return {"selection", "jobs use Godwit when they ask: mpirun --mca pml godwit"};
     }
     return {"selection", concat("Open MPI will not take pml to mean Godwit (", selection.file, ')'),

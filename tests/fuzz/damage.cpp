@@ -26,7 +26,7 @@ Damage::Damage(Bytes input) {
 }
 
 std::vector<Blob> Damage::copies(Bytes packet, std::size_t header_bytes) {
-    std::vector<Blob> arriving{{packet.begin(), packet.end()}};
+    std::vector<Blob> arriving{{std::from_range, packet}};
     for (const Edit& edit : edits_) {
         if (edit.packet != header_bytes_.size()) continue;
         Blob& last = arriving.back();
@@ -49,9 +49,9 @@ std::vector<Blob> Damage::seeds(std::size_t field_bytes) const {
     for (std::size_t packet = 0; packet < std::min<std::size_t>(header_bytes_.size(), 256);
          ++packet) {
         const auto seed = [&](Edit::How how, std::size_t offset, std::int8_t amount) {
-            append(inputs.emplace_back(1, std::byte{variant_}),
-                   bytes_of(Edit{static_cast<std::uint8_t>(packet), how,
-                                 static_cast<std::uint8_t>(offset), amount}));
+            inputs.emplace_back(1, std::byte{variant_})
+                .append_range(bytes_of(Edit{static_cast<std::uint8_t>(packet), how,
+                                            static_cast<std::uint8_t>(offset), amount}));
         };
         const std::size_t length = header_bytes_[packet];
         if (length == 0) continue;

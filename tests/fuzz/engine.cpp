@@ -34,7 +34,7 @@ public:
     bool operator()(ProcessId from, ProcessId to, Label label, Bytes payload) {
         const Kind kind = kind_in(label);
         Blob packet = blob_of(bytes_of(std::array<std::uint32_t, 2>{label.word, label.kind}));
-        append(packet, payload);
+        packet.append_range(payload);
         for (Blob& copy : damage_.copies(packet, header_bytes(kind, payload.size()))) {
             copy.resize(std::max(copy.size(), label_bytes));
             Bytes rest = copy;
@@ -154,7 +154,7 @@ void fuzz_parameters(Bytes input) {
         ib::CachePolicy::choose(parameters, 1, false);
         pass_a_message(options);
     } catch (const Error& error) {
-        require(std::string_view(error.what()).find(parameter_prefix) != std::string_view::npos,
+        require(std::string_view(error.what()).contains(parameter_prefix),
                 "an error names no parameter: ", error.what());
     }
 }

@@ -49,7 +49,7 @@ private:
     }
     void send(std::uint8_t /*port*/, const ib::Destination& /*to*/,
               const verbs::DatagramHeader& header, Bytes body, ProcessId /*peer*/) override {
-        append(outgoing.emplace_back(blob_of(bytes_of(header))), body);
+        outgoing.emplace_back(blob_of(bytes_of(header))).append_range(body);
     }
 
     Job job_;
@@ -101,7 +101,7 @@ public:
             service,
             type,
             {token, rogue_id, queue_.number(), own_service, route_.back, route_.there}}));
-        append(packet, body);
+        packet.append_range(body);
         return packet;
     }
 

@@ -139,7 +139,7 @@ bool send_damaged(Damage& damage, const FileDescriptor& socket, Bytes message,
 void greet_with_damage(Damage& damage) {
     Door door;
     Blob greeting = blob_of(bytes_of(door.address().secret));
-    append(greeting, bytes_of(ProcessId{0, 1}));
+    greeting.append_range(bytes_of(ProcessId{0, 1}));
     const Blob sent = damage(greeting);
     const FileDescriptor socket = connect_to(door.address().socket);
     const bool deserves =

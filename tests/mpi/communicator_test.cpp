@@ -147,7 +147,7 @@ TEST(HeavySpawn, ChildrenJoinTwice) {
 
 std::vector<int> ascending(int count, int first) {
     std::vector<int> values(count);
-    std::iota(values.begin(), values.end(), first);
+    std::ranges::iota(values, first);
     return values;
 }
 

@@ -23,7 +23,7 @@ std::string failure_of(Action action) {
 inline testing::AssertionResult mentions(const std::string& text,
                                          std::initializer_list<std::string> phrases) {
     for (const std::string& phrase : phrases) {
-        if (text.find(phrase) == std::string::npos) {
+        if (!text.contains(phrase)) {
             return testing::AssertionFailure() << '"' << phrase << "\" is not in \"" << text << '"';
         }
     }

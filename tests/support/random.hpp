@@ -31,7 +31,7 @@ inline constexpr std::size_t longest_pattern = 2 * MiB;
 // Noise that depends on `id` and lives as long as the program.
 Bytes pattern(std::uint64_t id, std::size_t size);
 
-inline Blob blob_of(Bytes bytes) { return {bytes.begin(), bytes.end()}; }
+inline Blob blob_of(Bytes bytes) { return {std::from_range, bytes}; }
 bool same_bytes(Bytes left, Bytes right);
 
 }  // namespace godwit::test

@@ -212,8 +212,7 @@ World::World(WorldOptions options) : options_(std::move(options)) {
         transports_.push_back(networks_.emplace_back(fake).info());
     }
     for (const TransportInfo& info : registered_transports()) {
-        if (std::ranges::count(options_.real_transports, info.name) > 0)
-            transports_.push_back(info);
+        if (std::ranges::contains(options_.real_transports, info.name)) transports_.push_back(info);
     }
 }
 

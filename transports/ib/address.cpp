@@ -105,10 +105,10 @@ std::string PortAddress::describe() const {
 
 Blob Address::encode() const {
     Blob blob;
-    append(blob, bytes_of(service));
-    append(blob, bytes_of(token));
-    append(blob, bytes_of(static_cast<std::uint8_t>(ports.size())));
-    for (const PortAddress& port : ports) append(blob, bytes_of(port));
+    blob.append_range(bytes_of(service));
+    blob.append_range(bytes_of(token));
+    blob.append_range(bytes_of(static_cast<std::uint8_t>(ports.size())));
+    for (const PortAddress& port : ports) blob.append_range(bytes_of(port));
     return blob;
 }
 

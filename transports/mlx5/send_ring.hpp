@@ -62,7 +62,7 @@ public:
     // short, so the number of blocks is known.
     template <class To>
     [[gnu::always_inline]] void send_now(const To& to, ib::PacketHeader header, Bytes payload) {
-        if (payload.size() > short_payload<To>) __builtin_unreachable();
+        if (payload.size() > short_payload<To>) std::unreachable();
         constexpr std::size_t blocks = body_offset<To> / block_bytes + 1;
         const std::uint16_t end = rung_ = next_ + blocks;
         const std::byte* const first = block(next_);

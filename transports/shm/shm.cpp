@@ -17,7 +17,7 @@ public:
 
     Blob address() const override {
         const Bytes bytes = bytes_of(door_.address());
-        return {bytes.begin(), bytes.end()};
+        return {std::from_range, bytes};
     }
 
     Reach reach(ProcessId /*peer*/, Bytes address) override {

@@ -64,7 +64,7 @@ void UdProtocol::on_data(UdPeer& peer, const DatagramHeader& header, Bytes paylo
         missing_at_most = ahead + 1;
         const std::pair key(&peer, header.sequence);
         if (stored_bytes_ < max_stored_bytes && !early_.contains(key)) {
-            early_[key] = {&peer, label, Blob(payload.begin(), payload.end())};
+            early_[key] = {&peer, label, Blob(std::from_range, payload)};
             stored_bytes_ += stored_size(payload);
             ++peer.early;
         }
@@ -77,7 +77,7 @@ bool UdProtocol::accept(UdPeer& peer, Label label, Bytes payload, Caller caller)
     if (caller == Caller::owner && backlog_.empty()) [[likely]] {
         deliver(peer, label, payload);
     } else if (peer.backlog < max_peer_backlog && stored_bytes_ < max_stored_bytes) {
-        backlog_.push_back({&peer, label, Blob(payload.begin(), payload.end())});
+        backlog_.push_back({&peer, label, Blob(std::from_range, payload)});
         stored_bytes_ += stored_size(payload);
         ++peer.backlog;
     } else {

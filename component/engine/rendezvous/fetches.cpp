@@ -46,13 +46,13 @@ void Fetches::start(Position fetch) {
                                   : usable(fetch->offer.payload, route);
     fetch->window_bytes =
         buffer.contiguous() && free_to_register && sender_ready ? long_window : short_window;
-    traffic_[static_cast<std::size_t>(fetch->scheme)].count(fetch->length);
+    traffic_[std::to_underlying(fetch->scheme)].count(fetch->length);
     windowed_.splice(windowed_.end(), unstarted_, fetch);
 }
 
 void Fetches::start_copy(std::list<Fetch>& from, Position fetch) {
     fetch->scheme = Scheme::copy;
-    traffic_[static_cast<std::size_t>(Scheme::copy)].count(fetch->length - fetch->done);
+    traffic_[std::to_underlying(Scheme::copy)].count(fetch->length - fetch->done);
     copies_.start(from, fetch);
 }
 

@@ -24,7 +24,7 @@ public:
         }
     }
     // A message that falls back counts under both schemes.
-    Traffic traffic(Scheme scheme) const { return traffic_[static_cast<std::size_t>(scheme)]; }
+    Traffic traffic(Scheme scheme) const { return traffic_[std::to_underlying(scheme)]; }
 
 private:
     using Position = std::list<Fetch>::iterator;

@@ -7,6 +7,7 @@
 
 #include <cstdio>
 #include <fstream>
+#include <print>
 #include <string>
 #include <vector>
 
@@ -22,7 +23,7 @@ long number_in(const std::string& path, const std::string& label = {}) {
     }
     long number = 0;
     if (file >> number) return number;
-    std::fprintf(stderr, "cannot read a number from %s\n", path.c_str());
+    std::println(stderr, "cannot read a number from {}", path);
     return MPI_Abort(MPI_COMM_WORLD, 1);
 }
 
@@ -69,9 +70,9 @@ void count_packets(const std::string& counters) {
         run(row.rounds);
         const double messages = row.rounds * (row.window == 1 ? 2 : row.window);
         if (rank != 0) continue;
-        std::printf("%-9s %7d B: %.2f packets a message\n",
-                    row.window == 1 ? "ping-pong" : "stream", row.bytes,
-                    static_cast<double>(packets() - before) / messages);
+        std::println("{:<9} {:7} B: {:.2f} packets a message",
+                     row.window == 1 ? "ping-pong" : "stream", row.bytes,
+                     static_cast<double>(packets() - before) / messages);
     }
 }
 
@@ -90,9 +91,9 @@ void weigh_peers() {
             first_heap = heap;
             first_locked = locked;
         } else {
-            std::printf("each further peer: %ld B of heap, %ld B locked; %ld KiB locked with two\n",
-                        (heap - first_heap) / (peer - 2), (locked - first_locked) / (peer - 2),
-                        first_locked / 1024);
+            std::println("each further peer: {} B of heap, {} B locked; {} KiB locked with two",
+                         (heap - first_heap) / (peer - 2), (locked - first_locked) / (peer - 2),
+                         first_locked / 1024);
         }
     }
 }
@@ -109,7 +110,7 @@ int main(int argc, char** argv) {
     } else if (words.size() == 1 && words[0] == "memory" && ranks > 3) {
         weigh_peers();
     } else {
-        std::fprintf(stderr, "usage: costs packets DIR (2 ranks), or costs memory (4 or more)\n");
+        std::println(stderr, "usage: costs packets DIR (2 ranks), or costs memory (4 or more)");
         MPI_Abort(MPI_COMM_WORLD, 2);
     }
     MPI_Finalize();

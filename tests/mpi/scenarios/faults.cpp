@@ -74,7 +74,7 @@ void run_held(const Arguments& arguments) {
 bool has_shared_memory() {
     std::ifstream maps("/proc/self/maps");
     for (std::string line; std::getline(maps, line);) {
-        if (line.find("memfd:godwit") != std::string::npos) return true;
+        if (line.contains("memfd:godwit")) return true;
     }
     return false;
 }

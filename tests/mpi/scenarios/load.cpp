@@ -88,7 +88,7 @@ std::size_t shared_memory_share() {
     std::size_t kibibytes = 0;
     bool ours = false;
     for (std::string line; std::getline(maps, line);) {
-        if (line.find('-') < line.find(':')) ours = line.find("memfd:godwit") != std::string::npos;
+        if (line.find('-') < line.find(':')) ours = line.contains("memfd:godwit");
         if (ours && line.starts_with("Pss:")) kibibytes += std::stoul(line.substr(4));
     }
     return kibibytes * 1024;

@@ -39,7 +39,7 @@ std::vector<Scenario> all_scenarios() {
         {"without", "SYSTEM_CALLS COMMAND...: runs a command with a seccomp filter", run_without}};
     for (const auto& more :
          {fault_scenarios(), load_scenarios(), insight_scenarios(), kernel_call_scenarios()}) {
-        all.insert(all.end(), more.begin(), more.end());
+        all.append_range(more);
     }
     return all;
 }

@@ -58,7 +58,7 @@ private:
     template <class... Parts>
     void answer(const Parts&... parts) {
         Blob bytes;
-        (append(bytes, bytes_of(parts)), ...);
+        (bytes.append_range(bytes_of(parts)), ...);
         bytes.resize(answer_.length);
         require(context_.write(answer_.address, bytes), EFAULT);
     }

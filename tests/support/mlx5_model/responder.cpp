@@ -66,8 +66,8 @@ Blob with_routing_header(const QueuePair& qp, const Packet& packet) {
         std::ranges::copy(gid_of(qp.context->origin.device), header.dgid.raw);
     }
     Blob bytes;
-    append(bytes, bytes_of(header));
-    append(bytes, packet.payload);
+    bytes.append_range(bytes_of(header));
+    bytes.append_range(packet.payload);
     return bytes;
 }
 

@@ -83,8 +83,8 @@ TEST(Text, ListsThatCouldMeanTwoThingsAreRefused) {
 
 TEST(Bytes, TakeReadsUnalignedValuesAndNeverPastTheEnd) {
     Blob blob(1);
-    append(blob, bytes_of(std::uint64_t{0x0123456789abcdef}));
-    append(blob, bytes_of(std::uint16_t{7}));
+    blob.append_range(bytes_of(std::uint64_t{0x0123456789abcdef}));
+    blob.append_range(bytes_of(std::uint16_t{7}));
     Bytes input = Bytes(blob).subspan(1);
     EXPECT_EQ(take<std::uint64_t>(input), 0x0123456789abcdefU);
     EXPECT_TRUE(mentions(failure_of([&] { take<std::uint32_t>(input); }), {"truncated"}));
@@ -172,7 +172,7 @@ TEST(IntrusiveList, AgreesWithAStandardList) {
     Random random(2);
     for (int step = 0; step < 2000; ++step) {
         Item& item = items[random.below(items.size())];
-        if (std::ranges::count(reference, &item) == 0) {
+        if (!std::ranges::contains(reference, &item)) {
             list.push_back(item);
             reference.push_back(&item);
         } else if (random.percent(50)) {

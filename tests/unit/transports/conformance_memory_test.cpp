@@ -140,7 +140,7 @@ TEST_P(Conformance, EveryMemoryModeThatIsAgreedWorksFromBothEnds) {
     for (unsigned bits = 0; bits < 16; ++bits) {
         const MemoryMode offer{(bits & 1) != 0, (bits & 2) != 0, (bits & 4) != 0, (bits & 8) != 0};
         const MemoryMode mode = info.memory_mode(offer);
-        if (mode.beyond(offer) != MemoryMode{} || std::ranges::count(tried, mode) > 0) continue;
+        if (mode.beyond(offer) != MemoryMode{} || std::ranges::contains(tried, mode)) continue;
         tried.push_back(mode);
         SCOPED_TRACE(mode.describe());
         open_pair(offer);

@@ -243,7 +243,7 @@ TEST_F(Shm, AnotherUserIsRefusedEvenWithTheSecret) {
     const Address target = address();
     const FileDescriptor ring = create_memory("test-ring", sizeof(Ring));
     Blob greeting = blob_of(bytes_of(target.secret));
-    append(greeting, bytes_of(ProcessId{2, 0}));
+    greeting.append_range(bytes_of(ProcessId{2, 0}));
     enum Outcome { admitted, refused, no_such_user };
     const auto call_as = [&](uid_t user) {
         // Not call_at, which would turn away by itself from a door of another user.

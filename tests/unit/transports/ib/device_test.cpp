@@ -17,7 +17,7 @@ using std::chrono::steady_clock;
 std::vector<std::string> transports_in(const char* group) {
     std::vector<std::string> names;
     for (const TransportInfo& info : registered_transports()) {
-        if (std::ranges::count(info.groups, group) > 0) names.push_back(info.name);
+        if (std::ranges::contains(info.groups, group)) names.push_back(info.name);
     }
     return names;
 }

@@ -34,7 +34,7 @@ struct Snapshot final : Region {
     Snapshot(Bytes memory, Access rights, std::size_t& total)
         : range(AddressRange::of(memory)),
           access(rights),
-          contents(memory.begin(), memory.end()),
+          contents(std::from_range, memory),
           pinned(total) {
         pinned += range.size();
     }

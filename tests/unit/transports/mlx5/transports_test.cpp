@@ -100,7 +100,7 @@ TEST_F(Mlx5Transports, ListingCreatesNoVerbsObject) {
 TEST_F(Mlx5Transports, TheListingFollowsTheFirmware) {
     const auto dma_engine = [] {
         const auto details = first_resource("rc_mlx5").details;
-        return std::map(details.begin(), details.end())["DMA copy engine"];
+        return std::map(std::from_range, details)["DMA copy engine"];
     };
     EXPECT_EQ(dma_engine(), "no");
     const std::uint64_t objects = console->settle("--no-dc --dma-engine").objects;

@@ -100,7 +100,7 @@ private:
               Bytes body, ProcessId /*peer*/) override {
         ASSERT_GT(room_--, 0U) << "the send queue overflowed";
         Blob packet = test::blob_of(bytes_of(header));
-        append(packet, body);
+        packet.append_range(body);
         Random& random = network_.random;
         if (network_.dropped.contains(++network_.packets) || random.percent(network_.loss)) return;
         for (int copies = random.percent(network_.duplication) ? 2 : 1; copies > 0; --copies) {
@@ -368,8 +368,8 @@ TEST_F(UdReliability, PacketsOfOtherJobsAndMalformedOnesAreIgnored) {
             .flags = static_cast<std::uint8_t>(DatagramHeader::hello | random.next())};
         const Hello hello{b.token, namesake.token, 0, 0, {.port = 1, .mtu = IBV_MTU_256}};
         Blob packet = test::blob_of(bytes_of(header));
-        append(packet,
-               random.percent(50) ? bytes_of(hello) : test::pattern(round, random.below(99)));
+        packet.append_range(random.percent(50) ? bytes_of(hello)
+                                               : test::pattern(round, random.below(99)));
         if (random.percent(30)) packet.resize(random.below(packet.size()));
         b.protocol.receive(packet, Caller::owner);
     }

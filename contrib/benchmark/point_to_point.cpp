@@ -126,7 +126,7 @@ double persistent(const Trial& trial) {
     return seconds;
 }
 
-enum class Queue { posted, unexpected };
+enum class Queue : std::uint8_t { posted, unexpected };
 
 // One side fills a queue with tags 0 to size-1, and the other then asks for them last first.
 template <Queue queue, int source>

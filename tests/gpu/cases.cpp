@@ -135,7 +135,7 @@ void exchange_by_absolute_address(Device& device) {
     constexpr int count = 30001;
     constexpr std::size_t size = count * sizeof(double);
     std::vector<double> sent(count);
-    std::ranges::iota(sent, 0.1);
+    std::iota(sent.begin(), sent.end(), 0.1);
     const auto out = device.allocate(size);
     const auto in = device.allocate(size);
     device.copy(out.get(), sent.data(), size);

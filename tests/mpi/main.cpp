@@ -141,7 +141,8 @@ private:
             std::cout << (bad != 0 ? "FAIL "
                           : skip   ? "skip "
                                    : "ok   ")
-                      << name_ << " (" << test.result()->elapsed_time() << " ms)" << std::endl;
+                      << name_ << " (" << test.result()->elapsed_time() << " ms)\n"
+                      << std::flush;
         }
         refuse_stray_messages();
     }

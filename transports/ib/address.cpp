@@ -4,6 +4,7 @@
 #include <infiniband/verbs.h>
 
 #include <algorithm>
+#include <ranges>
 #include <tuple>
 
 #include "base/text.hpp"
@@ -77,9 +78,8 @@ std::vector<End> ends_of(const Address& address) {
 }
 
 std::string describe_ports(const Address& address) {
-    std::vector<std::string> ports;
-    for (const PortAddress& port : address.ports) ports.push_back(port.describe());
-    return join(ports, "; ");
+    return join({std::from_range, address.ports | std::views::transform(&PortAddress::describe)},
+                "; ");
 }
 
 }  // namespace

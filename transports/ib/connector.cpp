@@ -63,7 +63,7 @@ Connector::~Connector() {
         }
         control_.drain();
     } catch (const Error&) {
-        // The peers then learn of it as of any death.
+        // Ignored: the peers then learn of it as of any death.
     }
 }
 

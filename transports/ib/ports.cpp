@@ -51,6 +51,7 @@ template <class T, class KindOf>
 void keep_variety(std::vector<T>& items, std::size_t most, KindOf kind_of) {
     std::set<decltype(kind_of(items.front()))> seen;
     std::vector<std::pair<bool, std::size_t>> order;
+    order.reserve(items.size());
     for (std::size_t i = 0; i < items.size(); ++i) {
         order.emplace_back(!seen.insert(kind_of(items[i])).second, i);
     }

@@ -39,7 +39,7 @@ public:
         try {
             linger();
         } catch (const Error&) {
-            // Nobody is left to tell.
+            // Ignored: nobody is left to tell.
         }
     }
 

@@ -23,8 +23,8 @@ ibv_wc_status status_of(std::uint8_t syndrome) {
 }
 
 mlx5_cqe64* entry_at(const mlx5dv_cq& layout, std::size_t index) {
-    return static_cast<mlx5_cqe64*>(layout.buf) +
-           (index + 1) * layout.cqe_size / sizeof(mlx5_cqe64) - 1;
+    std::byte* const end = static_cast<std::byte*>(layout.buf) + (index + 1) * layout.cqe_size;
+    return reinterpret_cast<mlx5_cqe64*>(end) - 1;
 }
 
 }  // namespace

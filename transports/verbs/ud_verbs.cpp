@@ -182,7 +182,7 @@ UdTransport::~UdTransport() {
     try {
         shut_down();
     } catch (const Error&) {
-        // The peers then learn of it as of any death.
+        // Ignored: the peers then learn of it as of any death.
     }
 }
 

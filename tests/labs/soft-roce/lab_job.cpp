@@ -110,8 +110,10 @@ void endless(const std::string& ready_file) {
 // Rank 1 makes no MPI call while rank 0 connects and sends more than any window holds.
 void peer_computes(const std::string& seconds) {
     if (own_rank == 1) std::this_thread::sleep_for(std::chrono::seconds(std::stoul(seconds)));
+    constexpr std::uint64_t count = 600;
     std::vector<Swap> swaps;
-    for (std::uint64_t serial = 0; serial < 600; ++serial) {
+    swaps.reserve(count);
+    for (std::uint64_t serial = 0; serial < count; ++serial) {
         swaps.push_back(swap_with_peer(serial % 300 == 0 ? 70'000 : 100, serial));
     }
     for (Swap& swap : swaps) swap.finish();

@@ -4,6 +4,7 @@
 // other, and the adapter trusts the records of the register's queue pairs.
 #include <algorithm>
 #include <atomic>
+#include <climits>
 
 #include "tests/support/mlx5_model/fabric.hpp"
 

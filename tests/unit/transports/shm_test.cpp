@@ -136,9 +136,9 @@ TEST_F(Shm, LongMessagesPassWhileSleepersHoldTheWholePool) {
 
 TEST_F(Shm, RingsThatFellQuietAreHeardAtTheNextPoll) {
     // More senders than the bell has bits.
-    std::vector<Admission> senders;
-    for (std::uint32_t rank = 0; rank < ring_bits + 7; ++rank) {
-        senders.push_back(call_at(address(), {2, rank}, pool_file, own_door));
+    std::vector<Admission> senders(ring_bits + 7);
+    for (std::uint32_t rank = 0; rank < senders.size(); ++rank) {
+        senders[rank] = call_at(address(), {2, rank}, pool_file, own_door);
     }
     for (int count = 0; count < 10'000; ++count) host.poll();
     EXPECT_LE(std::ranges::count(senders, 0U, [](auto& one) { return one.ring->unwatched.load(); }),
@@ -244,7 +244,7 @@ TEST_F(Shm, AnotherUserIsRefusedEvenWithTheSecret) {
     const FileDescriptor ring = create_memory("test-ring", sizeof(Ring));
     Blob greeting = blob_of(bytes_of(target.secret));
     greeting.append_range(bytes_of(ProcessId{2, 0}));
-    enum Outcome { admitted, refused, no_such_user };
+    enum Outcome : std::uint8_t { admitted, refused, no_such_user };
     const auto call_as = [&](uid_t user) {
         // Not call_at, which would turn away by itself from a door of another user.
         const pid_t child = fork();

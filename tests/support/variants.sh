@@ -17,9 +17,9 @@ build_variant() {
 # component once the sanitizer's runtime is loaded first.
 sanitized_mpi_tests() {
     select_godwit_in "$VARIANT"
-    setarch -R mpirun --oversubscribe -np "$2" env LD_PRELOAD="$(g++ -print-file-name="$1")" \
+    mpirun --oversubscribe -np "$2" env LD_PRELOAD="$(g++ -print-file-name="$1")" \
         "$BUILD/godwit-mpi-tests" --light "${@:3}"
 }
 
-# variant_unit_tests LAUNCHER...: a share of the unit tests on each core.
+# variant_unit_tests [LAUNCHER]...: a share of the unit tests on each core.
 variant_unit_tests() { in_shards "${JOBS:-$(nproc)}" "$@" "$VARIANT/godwit-unit-tests"; }

@@ -71,9 +71,7 @@ public:
     enum Type : std::uint8_t { request, accept, refuse, goodbye, ping = 0 };
     static constexpr ProcessId rogue_id{1, 1};
 
-    TestHost victim{*std::ranges::find(registered_transports(), "rc_verbs", &TransportInfo::name),
-                    {{1, 2}},
-                    {}};
+    TestHost victim{transport_named("rc_verbs"), {{1, 2}}, {}};
     const ib::Address victim_address = ib::Address::decode(victim.transport().address());
 
 protected:

@@ -94,7 +94,7 @@ void read_damaged_volley(Damage& damage) {
 
 // A sender trusts these words only with the data that it sends to that same peer.
 void send_to_damaged_reader(Damage& damage) {
-    TestHost host(*std::ranges::find(registered_transports(), "shm", &TransportInfo::name), {}, {});
+    TestHost host(transport_named("shm"), {}, {});
     Door door;
     Channel& channel = host.transport().connect({0, 1}, bytes_of(door.address()));
     const std::vector<Visitor> visitors = door.take_visitors();

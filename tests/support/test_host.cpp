@@ -1,5 +1,6 @@
 #include "tests/support/test_host.hpp"
 
+#include <algorithm>
 #include <chrono>
 #include <cstdlib>
 #include <stdexcept>
@@ -7,6 +8,12 @@
 #include "tests/support/random.hpp"
 
 namespace godwit::test {
+
+const TransportInfo& transport_named(std::string_view name) {
+    const auto found = std::ranges::find(registered_transports(), name, &TransportInfo::name);
+    if (found == registered_transports().end()) fail("no transport is named ", name);
+    return *found;
+}
 
 Parameters parameters_from_environment(const TransportInfo& info) {
     Parameters parameters;

@@ -12,6 +12,8 @@ namespace godwit::test {
 
 inline constexpr MemoryMode every_demand{true, true, true, true};
 
+const TransportInfo& transport_named(std::string_view name);
+
 // The transport's parameters, from the variables OMPI_MCA_pml_godwit_NAME.
 Parameters parameters_from_environment(const TransportInfo& info);
 

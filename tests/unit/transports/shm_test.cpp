@@ -91,9 +91,8 @@ TEST(ShmPool, TakesNoMemoryBeforeItsFirstChannel) {
 class Shm : public testing::Test {
 protected:
     TestHost& add_host() {
-        const auto& info = *std::ranges::find(registered_transports(), "shm", &TransportInfo::name);
         const auto rank = static_cast<std::uint32_t>(hosts.size());
-        return hosts.emplace_back(info, Job{{1, rank}}, Parameters{});
+        return hosts.emplace_back(test::transport_named("shm"), Job{{1, rank}}, Parameters{});
     }
 
     Address address() {

@@ -29,8 +29,8 @@ Ring& ring_with(std::span<std::atomic<std::uint64_t>> words) {
 class ShmTurns : public testing::Test {
 protected:
     TestHost& add_host() {
-        const auto& info = *std::ranges::find(registered_transports(), "shm", &TransportInfo::name);
-        return hosts.emplace_back(info, Job{{1, next_rank++}}, Parameters{});
+        return hosts.emplace_back(test::transport_named("shm"), Job{{1, next_rank++}},
+                                  Parameters{});
     }
 
     // Gives how many of the packets came through a court.

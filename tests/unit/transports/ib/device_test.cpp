@@ -48,8 +48,7 @@ protected:
         });
     }
 
-    const TransportInfo& info =
-        *std::ranges::find(registered_transports(), GetParam(), &TransportInfo::name);
+    const TransportInfo& info = test::transport_named(GetParam());
     Parameters parameters = parameters_from_environment(info);
     std::ptrdiff_t ports = 0;
     std::uint32_t next_rank = 0;

@@ -15,13 +15,10 @@ namespace {
 using test::failure_of;
 using test::Stream;
 using test::TestHost;
+using test::transport_named;
 using test::Way;
 
-const TransportInfo& named(const std::string& name) {
-    return *std::ranges::find(registered_transports(), name, &TransportInfo::name);
-}
-
-Resource first_resource(const std::string& name) { return named(name).probe({}).front(); }
+Resource first_resource(const std::string& name) { return transport_named(name).probe({}).front(); }
 
 TEST(Mlx5Listing, OtherVendorsDevicesAreRejected) {
     const Resource verbs = first_resource("rc_verbs");
@@ -41,7 +38,8 @@ protected:
 
     TestHost& add_host(const std::string& transport) {
         const Job job{.self{1, static_cast<std::uint32_t>(hosts.size())}, .ranks = 100};
-        return *hosts.emplace_back(std::make_unique<TestHost>(named(transport), job, Parameters()));
+        return *hosts.emplace_back(
+            std::make_unique<TestHost>(transport_named(transport), job, Parameters()));
     }
 
     // From one new host to each of `peers` others.

@@ -7,7 +7,6 @@
 #include <climits>
 #include <cstdio>
 #include <cstdlib>
-#include <print>
 #include <span>
 
 #include "base/text.hpp"
@@ -195,8 +194,8 @@ private:
 void print_median(const Row& row, std::vector<Sample> samples) {
     std::ranges::sort(samples, {}, &Sample::nanoseconds);
     const Sample& median = samples[samples.size() / 2];
-    std::println("{:<28} {:12.1f} ns   (hop {:.0f} ns before, {:.0f} after)", row.name,
-                 median.nanoseconds, median.hop_before, median.hop_after);
+    std::printf("%-28s %12.1f ns   (hop %.0f ns before, %.0f after)\n", row.name.c_str(),
+                median.nanoseconds, median.hop_before, median.hop_after);
 }
 
 // The jobs of all stacks run at once and take turns at each row, so that the samples being
@@ -218,8 +217,8 @@ public:
     void report(const Row& row, const std::vector<Sample>& samples) const {
         if (!speaks_) return;
         for (const Sample& sample : samples) {
-            std::println("sample {} {:.2f} {:.1f} {:.1f}", row.name, sample.nanoseconds,
-                         sample.hop_before, sample.hop_after);
+            std::printf("sample %s %.2f %.1f %.1f\n", row.name.c_str(), sample.nanoseconds,
+                        sample.hop_before, sample.hop_after);
         }
     }
 
@@ -248,7 +247,7 @@ void run_job(const Options& options, std::vector<Row> rows) {
 
     Sampler sampler(options, rank, ranks);
     if (options.turns.empty()) {
-        if (rank == 0) std::println("{:<28} {:12.1f} ns", "MPI_Init", init_time.count());
+        if (rank == 0) std::printf("%-28s %12.1f ns\n", "MPI_Init", init_time.count());
         for (const Row& row : rows) {
             const std::vector<Sample> samples = sampler.measure(row);
             if (rank == 0) print_median(row, samples);
@@ -270,6 +269,7 @@ void run_job(const Options& options, std::vector<Row> rows) {
 int main(int argc, char** argv) try {
     using namespace godwit::benchmark;
     // Output would wake mpirun, which would then take a core from a rank in mid-sample.
+    // GCC 16's std::println loses the first line that it writes to such a buffer.
     static std::array<char, 1 << 16> held_output;
     std::setvbuf(stdout, held_output.data(), _IOFBF, held_output.size());
 
@@ -284,6 +284,6 @@ int main(int argc, char** argv) try {
     }
     return EXIT_SUCCESS;
 } catch (const std::exception& error) {
-    std::println(stderr, "godwit-benchmark: {}", error.what());
+    std::fprintf(stderr, "godwit-benchmark: %s\n", error.what());
     return EXIT_FAILURE;
 }

@@ -38,6 +38,8 @@ extern "C" {
 
 #include <ompi/communicator/communicator.h>
 #include <ompi/datatype/ompi_datatype.h>
+#include <ompi/mca/coll/base/coll_base_functions.h>
+#include <ompi/mca/coll/base/coll_tags.h>
 #include <ompi/mca/pml/base/base.h>
 #include <ompi/mca/pml/base/pml_base_bsend.h>
 #include <ompi/mca/pml/pml.h>
@@ -72,6 +74,7 @@ extern "C" {
 #pragma weak opal_accelerator_base_selected_component
 #pragma weak opal_finalize_append_cleanup
 #pragma weak opal_pmix_convert_jobid
+#define GODWIT_COLL_VERSION MCA_COLL_BASE_VERSION_2_4_0
 #define GODWIT_PML_VERSION MCA_PML_BASE_VERSION_2_1_0
 using PmlComponent = mca_pml_base_component_2_1_0_t;
 #else
@@ -85,11 +88,13 @@ using PmlComponent = mca_pml_base_component_2_1_0_t;
 #pragma weak opal_value_t_class
 #pragma weak opal_value_unload
 #pragma weak orte_process_info
+#define GODWIT_COLL_VERSION MCA_COLL_BASE_VERSION_2_0_0
 #define GODWIT_PML_VERSION MCA_PML_BASE_VERSION_2_0_0
 using PmlComponent = mca_pml_base_component_2_0_0_t;
 #endif
 
 extern PmlComponent mca_pml_godwit_component [[gnu::visibility("default")]];
+extern mca_coll_base_component_t mca_coll_godwit_component [[gnu::visibility("default")]];
 
 }  // extern "C"
 

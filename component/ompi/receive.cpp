@@ -15,16 +15,6 @@ int cancel_receive(ompi_request_t* handle, int /*complete*/) noexcept {
     return OMPI_SUCCESS;
 }
 
-[[gnu::always_inline]] inline void describe_receive(ReceiveRequest& request, const Buffer& buffer,
-                                                    Signature pattern, Communicator& communicator) {
-    request.communicator = &communicator;
-    request.pattern = pattern;
-    // Copied whole, it would go through the stack as one wide load after narrow stores, and stall.
-    request.buffer.data = buffer.data;
-    request.buffer.size = buffer.size;
-    request.buffer.packer = buffer.packer;
-}
-
 // The lock must be held.
 ReceiveRequest& new_receive(const TypedBuffer& typed, Signature pattern,
                             ompi_communicator_t* communicator) {

@@ -79,6 +79,16 @@ struct ReceiveRequest : Request, Receive {
     ReceiveRequest();
 };
 
+[[gnu::always_inline]] inline void describe_receive(Receive& receive, const Buffer& buffer,
+                                                    Signature pattern, Communicator& communicator) {
+    receive.communicator = &communicator;
+    receive.pattern = pattern;
+    // Copied whole, it would go through the stack as one wide load after narrow stores, and stall.
+    receive.buffer.data = buffer.data;
+    receive.buffer.size = buffer.size;
+    receive.buffer.packer = buffer.packer;
+}
+
 inline int error_of(const Status& message, std::size_t capacity) {
     return message.size > capacity ? MPI_ERR_TRUNCATE : MPI_SUCCESS;
 }

@@ -55,7 +55,8 @@ prepare_stacks() {
 # A copy, so that a rebuild does not change a run in progress.
 keep_component() {
     [[ -e $2/.libs/mca_pml_godwit.so ]] || die "no mca_pml_godwit.so in $2/.libs; run make there, or see --help"
-    install -D -t "$work/$1" "$2/.libs/mca_pml_godwit.so"
+    mkdir "$work/$1"
+    cp -P "$2"/.libs/mca_*_godwit.so "$work/$1"
 }
 
 # The prefix of an Open MPI's commands, which is empty for the one on PATH.

@@ -16,7 +16,7 @@ link_units = $(CXX) $(AM_CXXFLAGS) $(CXXFLAGS) $(LDFLAGS) -o $@ $^ $(libgodwit_l
 combined/godwit-unit-tests: $(call units_of,$(test_sources) $(core_sources))
 	$(link_units) $(GTEST_LIBS)
 
-combined/mca_pml_godwit.so: $(call units_of,$(adapter_sources) $(core_sources))
+combined/mca_pml_godwit.so: $(call units_of,$(adapter_sources) $(core_sources)) | combined/mca_coll_godwit.so
 	$(link_units) $(MPI_LIBS) -shared
 
 .PRECIOUS: combined/%/unit.list

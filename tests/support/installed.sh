@@ -21,5 +21,7 @@ job_runs_on() {
     ! grep . "$SCRATCH/stderr"
 }
 
+finds_both_components() { [[ $(ompi_info | grep -cE 'MCA (coll|pml): godwit') == 2 ]]; }
+
 # Without btl/tcp, which on some networks warns under any PML.
 job_runs_on_ob1() { job_runs_on ob1 --mca btl self,vader; }

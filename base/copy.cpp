@@ -35,11 +35,35 @@ template <bool Streaming>
 }
 
 // Whole lines of the target, with an overlapping move for a ragged start or end.
-[[gnu::target("avx2")]] void copy_avx2(std::byte* to, const std::byte* from, std::size_t count) {
+[[gnu::target("avx2"), gnu::always_inline]] inline void copy_in_order(std::byte* to,
+                                                                      const std::byte* from,
+                                                                      std::size_t count) {
     std::size_t done = bytes_to_line(to);
     if (done != 0) copy_line<false>(to, from);
     for (; done + cache_line <= count; done += cache_line) copy_line<false>(to + done, from + done);
     if (done != count) copy_line<false>(to + count - cache_line, from + count - cache_line);
+}
+
+// The CPU reads ahead in each half, so more lines are on their way from memory or a distant core.
+[[gnu::target("avx2"), gnu::noinline]] void copy_in_halves(std::byte* to, const std::byte* from,
+                                                           std::size_t count) {
+    constexpr std::size_t step = 2 * cache_line;
+    const std::size_t start = bytes_to_line(to);
+    const std::size_t half = (count - start - cache_line) / (2 * step) * step;
+    copy_line<false>(to, from);
+    for (std::size_t at = start; at < start + half; at += step) {
+        copy_line<false>(to + at, from + at);
+        copy_line<false>(to + at + cache_line, from + at + cache_line);
+        copy_line<false>(to + half + at, from + half + at);
+        copy_line<false>(to + half + at + cache_line, from + half + at + cache_line);
+    }
+    const std::size_t done = start + 2 * half;
+    copy_in_order(to + done, from + done, count - done);
+}
+
+[[gnu::target("avx2")]] void copy_avx2(std::byte* to, const std::byte* from, std::size_t count) {
+    constexpr std::size_t shortest_in_halves = 6 * KiB;
+    count < shortest_in_halves ? copy_in_order(to, from, count) : copy_in_halves(to, from, count);
 }
 
 [[gnu::target("avx2")]] void stream_avx2(std::byte* to, const std::byte* from, std::size_t count) {

@@ -124,6 +124,23 @@ TEST(Copy, EveryKernelWritesItsRangeAndNothingElse) {
     }
 }
 
+TEST(Copy, ALongCopyHasNoSeamAtAnyLength) {
+    constexpr std::size_t longest = 6 * KiB + 5 * cache_line;
+    const Bytes source = pattern(1, longest);
+    for (const std::size_t shift : {0, 1, 16, 63}) {
+        for (std::size_t count = 6 * KiB - 1; count <= longest; ++count) {
+            Blob actual(longest + 4 * cache_line, std::byte{0xee});
+            Blob expected = actual;
+            const std::size_t start =
+                cache_line + shift - reinterpret_cast<std::uintptr_t>(actual.data()) % cache_line;
+            copy_bytes(&actual[start], source.data(), count);
+            std::memcpy(&expected[start], source.data(), count);
+            ASSERT_EQ(std::memcmp(actual.data(), expected.data(), actual.size()), 0)
+                << count << " bytes at " << shift;
+        }
+    }
+}
+
 TEST(Copy, APaddedStreamFillsItsOwnLinesOnly) {
     const std::array<std::byte, 12 * cache_line> zeros{};
     for (const std::size_t before : {0, 1, 32, 64, 65, 128}) {

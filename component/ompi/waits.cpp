@@ -111,26 +111,89 @@ int test(ompi_request_t** handle, int* done, ompi_status_public_t* status) noexc
     return answered ? OMPI_SUCCESS : open_mpi_waits.req_test(handle, done, status);
 }
 
+using Handles = std::span<ompi_request_t*>;
+
+bool is_active(const ompi_request_t* request) {
+    return request->req_state != OMPI_REQUEST_INACTIVE;
+}
+bool is_pending(const ompi_request_t* request) {
+    return is_active_and_ours(*request) && !is_complete(*request);
+}
+bool is_foreign(const ompi_request_t* request) {
+    return is_active(request) && !is_active_and_ours(*request);
+}
+
+// Looks for a reason to stop waiting for several requests: the first that is complete or foreign.
+class Lookout {
+public:
+    explicit Lookout(Handles handles) : handles_(handles) {}
+
+    // Also true if no request is active.
+    [[gnu::always_inline]] bool look() {
+        bool any_pending = false;
+        for (index_ = 0; index_ < handles_.size(); ++index_) {
+            if (!is_active(handles_[index_])) continue;
+            if (!is_pending(handles_[index_])) return true;
+            any_pending = true;
+        }
+        return !any_pending;
+    }
+    bool test() {
+        return look() || poll_for([this] { return look(); });
+    }
+    // Looks at a long list less often, lest that hold up the messages.
+    void wait() {
+        constexpr std::size_t requests_a_poll = 32;
+        std::size_t polls_to_skip = 0;
+        wait_until([&] {
+            if (polls_to_skip-- != 0) return false;
+            polls_to_skip = handles_.size() / requests_a_poll;
+            return look();
+        });
+    }
+
+    // Follows a look that was true. False leaves the call to Open MPI.
+    bool finish_first(int* index, ompi_status_public_t* status) const {
+        *index = static_cast<int>(index_);
+        return index_ < handles_.size() && !is_foreign(handles_[index_]) &&
+               finish(handles_[index_], status);
+    }
+
+private:
+    Handles handles_;
+    std::size_t index_ = 0;
+};
+
+int wait_any(std::size_t count, ompi_request_t** handles, int* index,
+             ompi_status_public_t* status) noexcept {
+    const bool answered = guarded([&] {
+        Lookout lookout({handles, count});
+        lookout.wait();
+        return lookout.finish_first(index, status);
+    });
+    return answered ? OMPI_SUCCESS : open_mpi_waits.req_wait_any(count, handles, index, status);
+}
+
 int test_any(std::size_t count, ompi_request_t** handles, int* index, int* done,
              ompi_status_public_t* status) noexcept {
     const bool answered = guarded([&] {
-        bool any_active = false;
-        for (ompi_request_t*& handle : std::span(handles, count)) {
-            if (handle->req_state == OMPI_REQUEST_INACTIVE) continue;
-            if (!is_active_and_ours(*handle)) return false;
-            any_active = true;
-            if (!is_complete(*handle)) continue;
-            *index = static_cast<int>(&handle - handles);
-            *done = 1;
-            return finish(handle, status);
-        }
+        Lookout lookout({handles, count});
         *index = MPI_UNDEFINED;
-        *done = 0;
-        if (any_active) poll_for([] { return false; });
-        return any_active;
+        *done = lookout.test() ? 1 : 0;
+        return *done == 0 || lookout.finish_first(index, status);
     });
     return answered ? OMPI_SUCCESS
                     : open_mpi_waits.req_test_any(count, handles, index, done, status);
+}
+
+int test_all(std::size_t count, ompi_request_t** handles, int* done,
+             ompi_status_public_t* statuses) noexcept {
+    const Handles all(handles, count);
+    if (std::ranges::any_of(all, is_foreign))
+        return open_mpi_waits.req_test_all(count, handles, done, statuses);
+    const auto is_over = [all] { return std::ranges::none_of(all, is_pending); };
+    *done = is_over() || guarded([&] { return poll_for(is_over); }) ? 1 : 0;
+    return *done != 0 ? wait_all(count, handles, statuses) : OMPI_SUCCESS;
 }
 
 }  // namespace
@@ -139,7 +202,9 @@ void take_over_waits() {
     open_mpi_waits = ompi_request_functions;
     ompi_request_functions.req_wait = wait;
     ompi_request_functions.req_wait_all = wait_all;
+    ompi_request_functions.req_wait_any = wait_any;
     ompi_request_functions.req_test = test;
+    ompi_request_functions.req_test_all = test_all;
     ompi_request_functions.req_test_any = test_any;
 }
 

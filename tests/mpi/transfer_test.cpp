@@ -327,6 +327,60 @@ TEST(Persistent, StartallAndEveryWayToComplete) {
     for (auto& request : requests) MPI_Request_free(&request);
 }
 
+// The list is long, and the two that complete stand at its end. One of them is Open MPI's own.
+TEST(Completion, WaitanyFindsAnyKindAmongPendingAndNullRequests) {
+    constexpr int pending = 70;
+    std::vector<MPI_Request> requests(pending + 2, MPI_REQUEST_NULL);
+    for (int at = 1; at < pending; ++at)
+        MPI_Irecv(nullptr, 0, MPI_INT, job.left, 1, job.comm, &requests[at]);
+    const auto wait_any = [&](MPI_Status* status = MPI_STATUS_IGNORE) {
+        int index = 0;
+        MPI_Waitany(pending + 2, requests.data(), &index, status);
+        return index;
+    };
+
+    RingMessage message(typical_sizes().back(), 0);
+    requests[pending] = message.in.post(MPI_Irecv, job.left, 0, job.comm);
+    message.post_send();
+    MPI_Status status{};
+    EXPECT_EQ(wait_any(&status), pending);
+    message.expect_arrived(status);
+    wait(message.send);
+
+    MPI_Ibarrier(job.comm, &requests[pending + 1]);
+    EXPECT_EQ(wait_any(), pending + 1);
+
+    for (int at = 1; at < pending; ++at) MPI_Cancel(&requests[at]);
+    for (int at = 1; at < pending; ++at) EXPECT_EQ(wait_any(), at);
+    EXPECT_EQ(wait_any(), MPI_UNDEFINED);
+}
+
+TEST(Completion, TestallChangesNothingUntilAllAreComplete) {
+    for (const bool with_a_collective : {false, true}) {
+        RingMessage early(10, 0);
+        RingMessage late(10, 1);
+        for (RingMessage* message : {&early, &late}) message->post_receive();
+        early.post_send();
+        await_sender();
+        std::array requests{early.receive, late.receive, early.send, MPI_REQUEST_NULL};
+        if (with_a_collective) MPI_Ibarrier(job.comm, &requests[3]);
+        const std::array before = requests;
+        std::array<MPI_Status, 4> statuses{};
+        int done = 1;
+        MPI_Testall(4, requests.data(), &done, statuses.data());
+        EXPECT_EQ(done, 0);
+        EXPECT_EQ(requests, before);
+
+        await_receiver();
+        late.post_send();
+        while (done == 0) MPI_Testall(4, requests.data(), &done, statuses.data());
+        EXPECT_EQ(std::ranges::count(requests, MPI_REQUEST_NULL), 4);
+        early.expect_arrived(statuses[0]);
+        late.expect_arrived(statuses[1]);
+        wait(late.send);
+    }
+}
+
 class Truncation : public ReturningErrors {
 protected:
     // Calls `receive` for messages that are too long, and then checks that the ring still works.
@@ -399,6 +453,30 @@ TEST_F(Truncation, WaitallSaysWhatBecameOfEachRequest) {
     late.finish();
     wait(before.send);
     wait(cut.send);
+}
+
+TEST_F(Truncation, SeenThroughWaitanyTestanyAndTestall) {
+    int turn = 0;
+    truncate_with([&](RingMessage& message, MPI_Status& status) {
+        post_in_order(message, Order::receive_first, MPI_Isend);
+        std::array requests{MPI_REQUEST_NULL, message.receive};
+        std::array<MPI_Status, 2> statuses{};
+        int index = 1;
+        int done = 0;
+        int code = MPI_SUCCESS;
+        if (++turn % 3 == 0) {
+            code = MPI_Waitany(2, requests.data(), &index, &status);
+        } else if (turn % 3 == 1) {
+            while (done == 0) code = MPI_Testany(2, requests.data(), &index, &done, &status);
+        } else {
+            while (done == 0) code = MPI_Testall(2, requests.data(), &done, statuses.data());
+            EXPECT_EQ(error_class(code), MPI_ERR_IN_STATUS);
+            status = statuses[1];
+            code = status.MPI_ERROR;
+        }
+        EXPECT_EQ(index, 1);
+        return code;
+    });
 }
 
 TEST_F(Truncation, MatchedReceive) {

@@ -166,11 +166,6 @@ ReceiveRequest::ReceiveRequest() {
     };
 }
 
-void start_receive(ReceiveRequest& request) {
-    request.begin_operation();
-    pml().engine.start(request);
-}
-
 void install_receives(mca_pml_base_module_t& module) {
     module.pml_irecv_init = irecv_init;
     module.pml_irecv = irecv;

@@ -47,7 +47,8 @@ int start_requests(std::size_t count, ompi_request_t** requests) noexcept {
                 start_send(static_cast<SendRequest&>(request));
             } else {
                 const Locked locked;
-                start_receive(static_cast<ReceiveRequest&>(request));
+                request.begin_operation();
+                pml().engine.start(static_cast<ReceiveRequest&>(request));
             }
         }
         return OMPI_SUCCESS;

@@ -110,8 +110,7 @@ int start_requests(std::size_t count, ompi_request_t** requests) noexcept;
 // Completes and lets go of the requests that `complete` had to put off. The lock must be free.
 void settle_deferred();
 
-// The lock must be held for the first, and free for the second.
-void start_receive(ReceiveRequest& request);
+// The lock must be free.
 void start_send(SendRequest& request);
 
 }  // namespace godwit::ompi

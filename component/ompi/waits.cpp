@@ -44,20 +44,33 @@ int wait(ompi_request_t** handle, ompi_status_public_t* status) noexcept {
     return finished ? OMPI_SUCCESS : open_mpi_waits.req_wait(handle, status);
 }
 
-// Finishes the leading requests that are complete and clean, under one lock, and counts them.
+bool has_succeeded(const ompi_request_t& complete) {
+    return complete.req_state == OMPI_REQUEST_ACTIVE &&
+           complete.req_status.MPI_ERROR == MPI_SUCCESS;
+}
+
+// Finishes the leading requests that are complete and need no call, under one lock, and counts
+// them.
 [[gnu::noinline]] std::size_t finish_ready(std::span<ompi_request_t*> handles,
                                            ompi_status_public_t* status) {
     const Locked locked;
     auto handle = handles.begin();
     for (; handle != handles.end() && (*handle)->req_start == start_requests; ++handle) {
         auto& request = static_cast<Request&>(**handle);
-        if (!is_complete(request) || !is_clean(request) || request.queues->requests == 1) break;
+        if (!is_complete(request)) break;
+        const bool is_spare = is_clean(request) && request.queues->requests != 1;
+        if (!is_spare && !(request.req_persistent && has_succeeded(request))) [[unlikely]]
+            break;
         if (status != nullptr) [[unlikely]] {
             OMPI_COPY_STATUS(status, request.req_status, true);
             ++status;
         }
-        *handle = &ompi_request_null.request;
-        recycle(request);
+        if (is_spare) [[likely]] {
+            *handle = &ompi_request_null.request;
+            recycle(request);
+        } else {
+            request.req_state = OMPI_REQUEST_INACTIVE;
+        }
     }
     return static_cast<std::size_t>(handle - handles.begin());
 }
@@ -91,8 +104,7 @@ int wait_all(std::size_t count, ompi_request_t** handles, ompi_status_public_t* 
             if (!failed && wait_and_finish(handles[index], status)) [[likely]] {
                 if (status != nullptr) status->MPI_ERROR = MPI_SUCCESS;
                 const std::span rest = std::span(handles, count).subspan(index + 1);
-                if (rest.size() > 1 && handles[index] == &ompi_request_null.request)
-                    index += finish_ready(rest, status_at(index + 1));
+                if (rest.size() > 1) index += finish_ready(rest, status_at(index + 1));
             } else if (const int code = wait_for_other(handles[index], status, failed)) {
                 result = code;
             }

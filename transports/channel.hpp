@@ -88,6 +88,12 @@ public:
     // least one byte of it if there is any. Removes that from `payload`; false if busy.
     virtual bool send_part(Label label, Bytes prefix, Bytes& payload);
 
+    // The same without a prefix, for a long stream while the peer is sending one too. The two may
+    // then take turns, so this can be busy for a moment although there is room.
+    virtual bool send_crossing(Label label, Bytes& payload) {
+        return send_part(label, {}, payload);
+    }
+
     // Between these, packets, gets and puts may be held back to share one doorbell.
     virtual void begin_batch() {}
     virtual void end_batch() {}

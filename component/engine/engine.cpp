@@ -92,15 +92,15 @@ void Engine::end_loan() {
     loan.message->keep(loan.bytes, commons_.payloads);
 }
 
-void Engine::advance(Peer& peer) {
+void Engine::advance(Peer& peer, Caller caller) {
     end_any_loan();
     connect(peer);
-    peer.advance();
+    peer.advance(caller);
 }
 
-unsigned Engine::advance_peers() {
+unsigned Engine::advance_peers(Caller caller) {
     const unsigned before = commons_.events;
-    commons_.awake.for_each([this](Outlet& outlet) { advance(static_cast<Peer&>(outlet)); });
+    commons_.awake.for_each([&](Outlet& outlet) { advance(static_cast<Peer&>(outlet), caller); });
     return commons_.events - before;
 }
 

@@ -71,13 +71,13 @@ public:
     }
 
     // Gives the number of events, which is 0 when nothing moved.
-    unsigned progress() {
+    unsigned progress(Caller caller = Caller::leaves) {
         end_any_loan();
         unsigned events = 0;
         for (Transport* const transport : open_) {
             if (transport->needs_poll()) events += transport->poll();
         }
-        return commons_.awake.empty() ? events : events + advance_peers();
+        return commons_.awake.empty() ? events : events + advance_peers(caller);
     }
 
     const Commons& commons() const { return commons_; }
@@ -104,8 +104,8 @@ private:
     }
     void end_loan();
     void connect(Peer& peer);
-    void advance(Peer& peer);
-    unsigned advance_peers();
+    void advance(Peer& peer, Caller caller = Caller::leaves);
+    unsigned advance_peers(Caller caller = Caller::leaves);
 
     std::vector<Transport*> open_;
     const Job job_;

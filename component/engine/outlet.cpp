@@ -39,4 +39,13 @@ bool Outlet::push(Label label, Bytes prefix, const Buffer& buffer, std::size_t& 
     return true;
 }
 
+bool Outlet::push_crossing(Label label, const Buffer& buffer, std::size_t& offset,
+                           std::size_t end) {
+    Bytes rest(buffer.data + offset, end - offset);
+    if (!route.channel->send_crossing(label, rest)) return false;
+    offset = end - rest.size();
+    ++commons.events;
+    return true;
+}
+
 }  // namespace godwit

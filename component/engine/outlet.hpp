@@ -73,6 +73,8 @@ public:
     // `offset` on, or gives false if the channel is busy.
     bool push(Label label, Bytes prefix, const Buffer& buffer, std::size_t& offset,
               std::size_t end);
+    // The same by Channel::send_crossing, for a contiguous buffer.
+    bool push_crossing(Label label, const Buffer& buffer, std::size_t& offset, std::size_t end);
 
 private:
     struct Control {

@@ -49,12 +49,15 @@ bool Peer::hand_over(Communicator& communicator, Send& send) {
     return true;
 }
 
-void Peer::advance() {
+void Peer::advance(Caller caller) {
     route.channel->begin_batch();
     flush();
     const bool fetches_idle = receiver.advance();
     flush();
-    const bool sender_idle = sender.advance();
+    // Taking turns with the peer's stream pays only while this end has nothing else to do.
+    const bool crossing =
+        receiver.awaits_stream() && caller == Caller::waits && !commons.runtime.shares_core();
+    const bool sender_idle = sender.advance(crossing);
     const bool flushed = flush();
     route.channel->end_batch();
     if (fetches_idle && sender_idle && flushed) sleep();

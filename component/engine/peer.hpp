@@ -5,6 +5,9 @@
 
 namespace godwit {
 
+// Whether progress will be called again at once, or perhaps only after the program has computed.
+enum class Caller : bool { leaves, waits };
+
 // Everything about one other process, or about this one as its own peer.
 class Peer final : public Inbox, public Outlet, Pinned {
 public:
@@ -14,7 +17,7 @@ public:
     bool deliver(Label label, Bytes payload) override;
 
     // Does what delivery had to leave, and retries what was busy. The peer needs its route.
-    void advance();
+    void advance(Caller caller);
 
     // For this process as its own peer. A send whose receive is posted needs one copy and no
     // packet; any other gives false.

@@ -65,6 +65,7 @@ public:
     const Fetches* any_fetches() const { return fetches_.if_made(); }
     // True if only a packet from the peer can bring more work.
     bool advance() { return any_fetches() == nullptr || fetches().advance(); }
+    bool awaits_stream() const { return any_fetches() != nullptr && any_fetches()->is_copying(); }
     void abandon() { fetches_.reset(); }
     // The receive that an eager message is still arriving into.
     const Receive* filling() const { return arrival_.receive; }

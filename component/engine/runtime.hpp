@@ -25,6 +25,8 @@ public:
     virtual void say_once(const std::string& topic, const std::string& text) = 0;
 
     virtual Clock::time_point now() { return Clock::now(); }
+    // Whether other processes or threads take turns with this one on its core.
+    virtual bool shares_core() { return false; }
 
 protected:
     ~Runtime() = default;

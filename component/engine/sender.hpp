@@ -48,7 +48,7 @@ public:
     void abandon() { sources_.reset(); }
 
     // True if only a packet from the peer can bring more work.
-    bool advance();
+    bool advance(bool crossing);
 
     const IntrusiveList<Send>& queued() const { return queue_; }
     const IntrusiveList<Send>& unmatched() const { return unmatched_; }

@@ -20,6 +20,9 @@ public:
     }
 
     void rest();
+    bool is_among_waiters() const {
+        return patience_.load(std::memory_order_relaxed) == patience_among_waiters;
+    }
 
 private:
     // In polls, of a few nanoseconds each.

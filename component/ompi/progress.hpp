@@ -5,13 +5,13 @@
 namespace godwit::ompi {
 
 // Gives the number of events. A thread that finds another one at it does not queue up behind it.
-[[gnu::always_inline]] inline unsigned poll_engine() {
+[[gnu::always_inline]] inline unsigned poll_engine(Caller caller) {
     Pml& state = pml();
     if (!state.lock.try_lock_politely()) return 0;
     unsigned events = 0;
     {
         const std::lock_guard lock(state.lock, std::adopt_lock);
-        events = state.engine.progress();
+        events = state.engine.progress(caller);
         if (state.engine.commons().settings.stall_seconds != 0) [[unlikely]]
             state.stall_watch.note_poll(state.engine);
         if (state.deferred.empty()) [[likely]]
@@ -22,8 +22,8 @@ namespace godwit::ompi {
 }
 
 // One poll for a caller that does its own waiting.
-[[gnu::always_inline]] inline unsigned poll_once() {
-    const unsigned events = poll_engine();
+[[gnu::always_inline]] inline unsigned poll_once(Caller caller) {
+    const unsigned events = poll_engine(caller);
     if (events != 0) {
         pml().idler.note_progress();
     } else if (!opal_progress_yield_when_idle && pml().idler.note_idle()) [[unlikely]] {
@@ -34,6 +34,7 @@ namespace godwit::ompi {
 
 // What opal_progress calls.
 int progress() noexcept;
+void progress_others_while_waiting();
 
 [[gnu::always_inline]] inline unsigned count_poll() {
     const unsigned polls = pml().polls.load(std::memory_order_relaxed) + 1;
@@ -48,7 +49,7 @@ template <class Done>
     constexpr unsigned polls_per_opal_progress = 128;
     Pml& state = pml();
     while (!done()) {
-        if (poll_engine() != 0) {
+        if (poll_engine(Caller::waits) != 0) {
             state.idler.note_progress();
             if (done()) return;
         } else if (opal_progress_yield_when_idle) [[unlikely]] {
@@ -57,7 +58,7 @@ template <class Done>
             state.idler.rest();
         }
         if (count_poll() % polls_per_opal_progress == 0) [[unlikely]]
-            opal_progress();
+            progress_others_while_waiting();
     }
 }
 
@@ -69,7 +70,7 @@ template <class Done>
     const bool others_are_due =
         count_poll() % polls_per_opal_progress == 0 || opal_progress_yield_when_idle;
     if (!others_are_due) {
-        if (poll_once() == 0) return false;
+        if (poll_once(Caller::leaves) == 0) return false;
         if (done()) return true;
     }
     opal_progress();

@@ -38,6 +38,10 @@ void OpenMpiRuntime::say_once(const std::string& topic, const std::string& text)
     show_once(topic, concat("godwit: ", text, '\n'));
 }
 
+bool OpenMpiRuntime::shares_core() {
+    return opal_progress_yield_when_idle || pml().idler.is_among_waiters();
+}
+
 void die() noexcept {
     last_words_memory.reset();
     OpenMpiRuntime runtime;

@@ -11,6 +11,7 @@ public:
     std::string describe(ProcessId process) override;
     std::string name(void* communicator) override;
     void say_once(const std::string& topic, const std::string& text) override;
+    bool shares_core() override;
 };
 
 // Sets aside the memory that `die` needs.

@@ -180,6 +180,11 @@ public:
         return Channel::send_part(label, prefix, payload);
     }
 
+    bool send_crossing(Label label, Bytes& payload) override {
+        ++network_.statistics_.crossing_attempts;
+        return Channel::send_crossing(label, payload);
+    }
+
     void begin_batch() override { transport_.enter(); }
     void end_batch() override { transport_.enter(); }
 

@@ -47,6 +47,7 @@ std::vector<MemoryMode> workable_memory_modes();
 struct FakeStatistics {
     std::size_t packets = 0;
     std::size_t packet_bytes = 0;
+    std::size_t crossing_attempts = 0;
     std::size_t get_bytes = 0;
     std::size_t put_bytes = 0;
     std::size_t denials = 0;

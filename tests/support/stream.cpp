@@ -24,10 +24,14 @@ std::optional<std::size_t> Stream::offer(Way way, Label label, Bytes payload) {
         channel_.commit(label, payload.size());
         return payload.size();
     }
-    const std::size_t prefix = std::min(payload.size(), std::size_t{attempts_} * 37 % min_packet);
+    const bool crosses = way == Way::send_crossing;
+    const std::size_t prefix =
+        crosses ? 0 : std::min(payload.size(), std::size_t{attempts_} * 37 % min_packet);
     const Bytes rest = payload.subspan(prefix);
     Bytes unsent = rest;
-    if (!channel_.send_part(label, payload.first(prefix), unsent)) return std::nullopt;
+    const bool sent = crosses ? channel_.send_crossing(label, unsent)
+                              : channel_.send_part(label, payload.first(prefix), unsent);
+    if (!sent) return std::nullopt;
     const std::size_t taken = rest.size() - unsent.size();
     require(taken <= rest.size() && (taken > 0 || rest.empty()), "send_part took ", taken, " of ",
             rest.size(), " bytes");

@@ -4,7 +4,7 @@
 
 namespace godwit::test {
 
-enum class Way : std::uint8_t { send, reserve, send_part };
+enum class Way : std::uint8_t { send, reserve, send_part, send_crossing };
 
 // Numbered packets from one host to another, and a record of what must therefore arrive. Throws
 // std::logic_error when the transport breaks a promise.

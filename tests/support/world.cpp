@@ -176,7 +176,7 @@ const Message* Process::probe(int source, int tag, unsigned context) {
 
 unsigned Process::progress() {
     now_ += std::chrono::microseconds(10);
-    return engine().progress();
+    return engine().progress(caller);
 }
 
 void Process::check_memory() const {

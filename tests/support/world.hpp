@@ -91,6 +91,8 @@ public:
     void stop() { engine_.reset(); }
     void check_memory() const;
 
+    Caller caller = Caller::leaves;
+    bool is_crowded = false;
     std::deque<TestSend> sends;
     std::deque<TestReceive> receives;
 
@@ -101,6 +103,7 @@ private:
     std::string name(void* communicator) override;
     void say_once(const std::string& topic, const std::string& text) override;
     Clock::time_point now() override { return now_; }
+    bool shares_core() override { return is_crowded; }
 
     TestReceive& prepare(int source, int tag, std::size_t capacity, How how);
 

@@ -10,6 +10,8 @@ namespace {
 // The receiver copies one packet out while the sender copies the next one in. Shorter ones start
 // that overlap sooner, but lose more than they gain as soon as both ranks send.
 constexpr std::size_t longest_packet = 32 * KiB;
+// Each swap of courts costs a round trip, and a record has 16 bits for the length.
+constexpr std::size_t longest_crossing_packet = 56 * KiB;
 // The rest of a slab is used if it has this much room.
 constexpr std::size_t shortest_room = 4 * KiB;
 // The sender keeps taking this much of the ring back from the receiver, whose CPU reads ahead.
@@ -23,6 +25,8 @@ constexpr std::size_t shortest_stream = 1536;
 constexpr std::size_t shortest_stream_in_rally = 2816;
 // Between near cores, lines of the pool that are ours beat lines of the ring that are being polled.
 constexpr std::size_t longest_inline_in_near_rally = 2 * cache_line - sizeof(RecordHeader);
+// The time of a few packets from memory.
+constexpr std::chrono::microseconds longest_wait_for_court{25};
 
 static_assert(min_packet <= longest_streamed_prefix);
 
@@ -91,11 +95,15 @@ bool Outbound::streams(std::size_t length) const {
     admission_.bell->bits.fetch_or(admission_.bell_mask, std::memory_order_release);
 }
 
+[[gnu::always_inline]] inline void Outbound::alert_receiver() {
+    if (ring_.unwatched.load(std::memory_order_relaxed) != 0) [[unlikely]]
+        ring_bell();
+}
+
 [[gnu::always_inline]] inline void Outbound::announce() {
     shuttle_.note_sent();
     base_.inbound.turn().note_record(&ring_.header_at(position_));
-    if (ring_.unwatched.load(std::memory_order_relaxed) != 0) [[unlikely]]
-        ring_bell();
+    alert_receiver();
 }
 
 // The receiver keeps taking back the line that it polls, so that line is written last and in one
@@ -123,9 +131,15 @@ template <class Fill>
 
 // The next record finds no room, and so goes through `look_for_room`.
 template <class Fill>
-[[gnu::always_inline]] inline void Outbound::volley(Label label, std::size_t length, Fill fill) {
+[[gnu::always_inline]] inline void Outbound::write_to_court(Label label, std::size_t length,
+                                                            Fill fill) {
     shuttle_.send(label, length, position_, fill);
     room_until_ = 0;
+}
+
+template <class Fill>
+[[gnu::always_inline]] inline void Outbound::volley(Label label, std::size_t length, Fill fill) {
+    write_to_court(label, length, fill);
     if (!shuttle_.is_planned()) base_.inbound.await(shuttle_);
     announce();
 }
@@ -144,12 +158,16 @@ bool Outbound::look_for_room() {
 }
 
 // The first few channels that have a use for it get memory for their court's wide part.
-bool Outbound::court_has_room(std::size_t extent) {
-    if (extent > shuttle_.warm_extent()) return false;
-    if (extent > Court::narrow_bytes && !std::exchange(tried_to_widen_, true) &&
-        base_.pool.take_wide_court() && populate(&ring_, sizeof ring_)) {
+void Outbound::widen_court() {
+    if (!std::exchange(tried_to_widen_, true) && base_.pool.take_wide_court() &&
+        populate(&ring_, sizeof ring_)) {
         ring_.court.is_wide.store(1, std::memory_order_release);
     }
+}
+
+bool Outbound::court_has_room(std::size_t extent) {
+    if (extent > shuttle_.warm_extent()) return false;
+    if (extent > Court::narrow_bytes) widen_court();
     return shuttle_.holds_court() && shuttle_.court().holds(extent);
 }
 
@@ -237,11 +255,39 @@ bool Outbound::send(Label label, Bytes payload) {
 }
 
 bool Outbound::send_part(Label label, Bytes prefix, Bytes& payload) {
+    court_awaited_since_.reset();
+    return send_anywhere(label, prefix, payload);
+}
+
+bool Outbound::send_anywhere(Label label, Bytes prefix, Bytes& payload) {
     const Room room =
         find_room(prefix.size() + payload.size(), prefix.size() + longest_packet, prefix.size());
     if (room.bytes.data() == nullptr) return false;
     fill(room, prefix, take_bytes(payload, room.bytes.size() - prefix.size()));
     publish_room(label, room);
+    return true;
+}
+
+// The peer may have stopped. A wait that has run out stays so until a court comes.
+bool Outbound::waits_for_court() {
+    const auto now = std::chrono::steady_clock::now();
+    if (!court_awaited_since_) court_awaited_since_ = now;
+    return now - *court_awaited_since_ < longest_wait_for_court;
+}
+
+// Each packet is a whole volley, so the two ends keep swapping courts, and write only lines that
+// they have just read. These do not count as turns, or a short packet would take a court next.
+bool Outbound::send_crossing(Label label, Bytes& payload) {
+    widen_court();
+    const std::size_t length = std::min(payload.size(), longest_crossing_packet);
+    if (!shuttle_.both_courts_hold(shuttle_.extent_with(length)))
+        return send_part(label, {}, payload);
+    if (!shuttle_.holds_court()) return !waits_for_court() && send_anywhere(label, {}, payload);
+    court_awaited_since_.reset();
+    copy_bytes(shuttle_.room(), take_bytes(payload, length).data(), length);
+    shuttle_.plan_last_packet();
+    write_to_court(label, length, [](std::byte*) {});
+    alert_receiver();
     return true;
 }
 

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <chrono>
+#include <optional>
+
 #include "transports/shm/cma.hpp"
 #include "transports/shm/distance.hpp"
 #include "transports/shm/inbound.hpp"
@@ -31,6 +34,7 @@ public:
     void commit(Label label, std::size_t length) override;
     bool send(Label label, Bytes payload) override;
     bool send_part(Label label, Bytes prefix, Bytes& payload) override;
+    bool send_crossing(Label label, Bytes& payload) override;
 
     RmaResult get(const Rma& rma, Completion& /*done*/) override { return cma_.get(rma); }
     RmaResult put(const Rma& rma, Completion& /*done*/) override { return cma_.put(rma); }
@@ -49,9 +53,12 @@ private:
     };
 
     bool send_otherwise(Label label, Bytes payload);
+    bool send_anywhere(Label label, Bytes prefix, Bytes& payload);
 
     bool ring_has_room() { return position_ < room_until_ || look_for_room(); }
     bool look_for_room();
+    void widen_court();
+    bool waits_for_court();
     bool court_has_room(std::size_t extent);
     bool joins_volley(std::size_t length);
     bool streams(std::size_t length) const;
@@ -65,8 +72,11 @@ private:
     template <class Fill>
     void append(Label label, std::uint8_t form, std::size_t length, Fill fill);
     template <class Fill>
+    void write_to_court(Label label, std::size_t length, Fill fill);
+    template <class Fill>
     void volley(Label label, std::size_t length, Fill fill);
     void announce();
+    void alert_receiver();
     void ring_bell();
 
     Ring& ring_;
@@ -77,6 +87,7 @@ private:
     Shuttle& shuttle_;
     Tenancy tenancy_;
     Distance distance_;
+    std::optional<std::chrono::steady_clock::time_point> court_awaited_since_;
     Room reserved_;
     bool tried_to_widen_ = false;
     Admission admission_;

@@ -91,7 +91,11 @@ public:
 
     bool is_planned() const { return planned_ != 0; }
     bool holds_court() const { return lead_ <= 0; }
-    // These two need `holds_court`.
+    bool both_courts_hold(std::size_t extent) const {
+        return peers_ != nullptr && own_->holds(extent) && peers_->holds(extent);
+    }
+    // These three need `holds_court`.
+    void plan_last_packet() { planned_ = 1; }
     const Court& court() const { return *out_.court; }
     std::byte* room() const { return out_.body(); }
     std::size_t extent_with(std::size_t length) const {

@@ -63,7 +63,8 @@ private:
     std::optional<Mover> mover_;
 };
 
-// Streams some of the source's requested range. True once all of it has left.
-bool stream_copy(Outlet& outlet, Source& source);
+// Streams some of the source's requested range. True once all of it has left. `crossing` chooses
+// Channel::send_crossing.
+bool stream_copy(Outlet& outlet, Source& source, bool crossing);
 
 }  // namespace godwit

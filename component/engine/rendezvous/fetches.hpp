@@ -16,6 +16,7 @@ public:
 
     // True if only a packet from the peer can bring more work.
     bool advance();
+    bool is_copying() const { return !copies_.fetches().empty(); }
 
     template <class Visit>
     void for_each(Visit visit) const {

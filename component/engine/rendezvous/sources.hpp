@@ -22,7 +22,7 @@ public:
     void on_range(Kind kind, const RangeRequest& request);
 
     // True if only a packet from the peer can bring more work.
-    bool advance();
+    bool advance(bool crossing);
 
     template <class Visit>
     void for_each(Visit visit) const {

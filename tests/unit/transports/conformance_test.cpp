@@ -45,7 +45,7 @@ void Conformance::open_pair(const MemoryMode& offer) {
 
 namespace {
 
-constexpr std::array every_way{Way::send, Way::reserve, Way::send_part};
+constexpr std::array every_way{Way::send, Way::reserve, Way::send_part, Way::send_crossing};
 
 void expect_sound(const Capabilities& capabilities) {
     EXPECT_GE(capabilities.max_packet, min_packet);
@@ -108,7 +108,8 @@ TEST_P(Conformance, PacketsOfAllSizesArriveWholeInEachWay) {
 
 TEST_P(Conformance, LongRequestsAreCutToWhatFits) {
     Stream stream(*a, *b);
-    for (const Way way : {Way::reserve, Way::send_part}) stream.send(way, 1 * MiB);
+    for (const Way way : {Way::reserve, Way::send_part, Way::send_crossing})
+        stream.send(way, 1 * MiB);
     stream.finish();
 }
 

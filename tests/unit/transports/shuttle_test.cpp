@@ -88,6 +88,38 @@ TEST_F(ShmTurns, OnlyAFewCourtsBecomeWide) {
     }
 }
 
+TEST_F(ShmTurns, CrossingStreamsSwapCourtsUntilOneEndStops) {
+    TestHost& peer = add_host();
+    if (play(peer, 1, 8 * KiB, true) != 2) GTEST_SKIP() << "wide courts need Linux 5.14";
+    Stream there(host, peer);
+    Stream back(peer, host);
+    const auto swap = [&] {
+        for (Stream* stream : {&there, &back})
+            EXPECT_TRUE(stream->try_send(Way::send_crossing, MiB));
+        EXPECT_FALSE(there.try_send(Way::send_crossing, MiB)) << "it should wait for a court";
+        return receive(there, host, peer) + receive(back, peer, host);
+    };
+    for (int round = 0; round < 4; ++round) EXPECT_EQ(swap(), 2U);
+
+    for (int sent = 0; sent < 5; ++sent) {
+        poll_until({&host}, "a wait for a court to end",
+                   [&] { return there.try_send(Way::send_crossing, MiB); });
+    }
+    EXPECT_EQ(receive(there, host, peer), 1U);
+    ASSERT_TRUE(back.try_send(Way::send_crossing, MiB));
+    EXPECT_EQ(receive(back, peer, host), 1U);
+    EXPECT_EQ(swap(), 2U);
+}
+
+TEST_F(ShmTurns, CrossingStreamsDoNotWaitForNarrowCourts) {
+    for (unsigned other = 0; other < most_wide_courts; ++other) play(add_host(), 1, 4 * KiB, false);
+    TestHost& peer = add_host();
+    play(peer, 1, 8, true);
+    Stream back(peer, host);
+    for (int sent = 0; sent < 5; ++sent) EXPECT_TRUE(back.try_send(Way::send_crossing, MiB));
+    EXPECT_EQ(receive(back, peer, host), 0U);
+}
+
 TEST_F(ShmTurns, LongPacketsWithShortAnswersGoThroughThePool) {
     TestHost& peer = add_host();
     Stream there(host, peer);
@@ -252,11 +284,12 @@ TEST_F(ShmTurns, OrderHoldsWhateverTheHabits) {
             const auto packets = random.one_of<std::size_t>({1, 1, 2, 3, 16, 70});
             const auto size = random.one_of<std::size_t>({8, 56, 256, 2900, 30'000 / packets});
             const auto attention = random.one_of<unsigned>({20, 90, 100});
+            const Way rare_way = random.one_of({Way::send_part, Way::send_crossing});
             for (std::size_t turn = random.below(2); turn < 14; ++turn) {
                 const std::size_t count = random.percent(85) ? packets : random.below(packets + 3);
                 for (std::size_t sent = 0; sent < count; ++sent) {
                     streams[turn % 2].try_send(
-                        random.one_of({Way::send, Way::send, Way::reserve, Way::send_part}),
+                        random.one_of({Way::send, Way::send, Way::reserve, rare_way}),
                         random.percent(95) ? size : random.below(32 * KiB));
                 }
                 while (random.percent(attention) && ends[1 - turn % 2]->poll() != 0) {

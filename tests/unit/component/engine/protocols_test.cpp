@@ -198,6 +198,26 @@ TEST(Rendezvous, ReceivesThatOutgrowTheCacheTogetherArriveWhole) {
     EXPECT_EQ(world[1].engine().commons().backlog.bytes(), 0U);
 }
 
+TEST(Rendezvous, StreamsTakeTurnsOnlyIfBothFlowAndTheRankWaitsOnItsOwnCore) {
+    const auto takes_turns = [](bool both_ways, Caller caller, bool crowded) {
+        World world(over({}, "copy"));
+        for (int rank = 0; rank < 2; ++rank) {
+            world[rank].caller = caller;
+            world[rank].is_crowded = crowded;
+            if (rank == 1 && !both_ways) continue;
+            world[rank].send(1 - rank, 0, 2 * MiB);
+            world[1 - rank].receive(rank, 0, 2 * MiB);
+        }
+        world.settle();
+        EXPECT_TRUE(world[1].receives.front().got(world[0].sends.front()));
+        return world.statistics().crossing_attempts != 0;
+    };
+    EXPECT_TRUE(takes_turns(true, Caller::waits, false));
+    EXPECT_FALSE(takes_turns(false, Caller::waits, false));
+    EXPECT_FALSE(takes_turns(true, Caller::leaves, false));
+    EXPECT_FALSE(takes_turns(true, Caller::waits, true));
+}
+
 TEST(Eager, AReceiveCanBeCancelledUntilItIsMatched) {
     World world;
     TestReceive& withdrawn = world[1].receive(-1, -1, 8);

@@ -25,7 +25,7 @@ public:
     virtual void say_once(const std::string& topic, const std::string& text) = 0;
 
     virtual Clock::time_point now() { return Clock::now(); }
-    // Whether other processes or threads take turns with this one on its core.
+    // Whether other processes or threads wait on this core too, and so take short turns on it.
     virtual bool shares_core() { return false; }
 
 protected:

@@ -1,4 +1,4 @@
-// Messages to and from a GPU's memory: mpirun -np N godwit-gpu-cases cuda|stand-in
+// Messages to and from a GPU's memory: mpirun -np N godwit-gpu-cases cuda|stand-in [collectives]
 
 #include <iostream>
 #include <numeric>
@@ -129,6 +129,18 @@ void broadcast(Device& device, std::size_t size) {
     data.require_intact(size);
 }
 
+void gather_at_all(Device& device, std::size_t size) {
+    watch("allgather");
+    const int count = static_cast<int>(size);
+    const auto all = device.allocate(size * job.size + 1);
+    std::vector<std::byte> blocks(size * job.size);
+    write_pattern(blocks, size);
+    device.copy(all.get() + size * job.rank, blocks.data() + size * job.rank, size);
+    MPI_Allgather(MPI_IN_PLACE, 0, MPI_BYTE, all.get(), count, MPI_BYTE, job.comm);
+    device.copy(blocks.data(), all.get(), blocks.size());
+    require(pattern_length(blocks, size) == blocks.size(), "wrong data in blocks of ", size);
+}
+
 // Only the datatype tells that the data is on the device. Fragments end inside its elements.
 void exchange_by_absolute_address(Device& device) {
     watch("absolute address");
@@ -155,16 +167,19 @@ void exchange_by_absolute_address(Device& device) {
 
 int main(int argc, char** argv) {
     using namespace mpi_tests;
-    if (argc != 2) {
-        std::cerr << "usage: godwit-gpu-cases cuda|stand-in\n";
+    const bool only_collectives = argc == 3 && argv[2] == std::string("collectives");
+    if (argc != 2 && !only_collectives) {
+        std::cerr << "usage: godwit-gpu-cases cuda|stand-in [collectives]\n";
         return 2;
     }
     const auto device = open_device(argv[1]);
     start_job();
     for (const std::size_t size : typical_sizes()) {
+        broadcast(*device, size);
+        gather_at_all(*device, size);
+        if (only_collectives) continue;
         exchange_between_all_places(*device, size);
         pass_around_the_ring(*device, size);
-        broadcast(*device, size);
     }
     exchange_by_absolute_address(*device);
     MPI_Finalize();

@@ -9,6 +9,9 @@ build godwit-mpi-tests godwit-mpi-scenario
 tests=$BUILD/godwit-mpi-tests scenario=$BUILD/godwit-mpi-scenario cma=process_vm_readv,process_vm_writev
 export OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_odls_base_sigkill_timeout=0 TMPDIR=$SCRATCH
 output=$SCRATCH/output launcher=(mpirun)
+# With slots to spare, mpirun leaves mpi_yield_when_idle off.
+# shellcheck disable=SC2034 # for the suites
+roomy=(--host localhost:18 --bind-to none)
 
 wanted() { [[ $1 =~ ${ONLY:-.} ]]; }
 # one NAME COMMAND... and many NAME COMMAND... are check and tally.

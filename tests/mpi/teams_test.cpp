@@ -159,6 +159,19 @@ TEST(HeavyTeams, BroadcastFromEveryRootBetweenLayouts) {
     });
 }
 
+// An inner rank of the tree packs what it has just unpacked.
+TEST(HeavyTeams, BroadcastOfAnIrregularType) {
+    const std::array lengths{1, 3, 2};
+    const std::array places{7, 0, 4};
+    const auto type = Datatype::make(MPI_Type_indexed, 3, lengths.data(), places.data(), MPI_INT);
+    on_each_team([&](Team team) {
+        const std::vector expected{1, 2, 3, 0, 5, 6, 0, 8, 9, 10, 11, 0, 13, 14, 0, 16};
+        std::vector values = team.rank == 0 ? expected : std::vector(expected.size(), 0);
+        MPI_Bcast(values.data(), 2, type.get(), 0, team.comm);
+        EXPECT_EQ(values, expected);
+    });
+}
+
 // A block of ints for each rank, with or without a gap after each int.
 class Row {
 public:

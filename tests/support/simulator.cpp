@@ -101,8 +101,10 @@ private:
 
     void act(Process& process) {
         if (random_.percent(40)) {
-            process.caller = random_.one_of({Caller::leaves, Caller::waits});
-            for (std::size_t count = random_.between(1, 12); count > 0; --count) process.progress();
+            for (std::size_t count = random_.between(1, 12); count > 0; --count) {
+                process.caller = count > 3 ? Caller::waits : Caller::leaves;
+                process.progress();
+            }
         } else if (random_.percent(6)) {
             cancel_something(process);
         } else if (random_.percent(send_percent_)) {

@@ -279,11 +279,11 @@ bool Outbound::waits_for_court() {
 // they have just read. These do not count as turns, or a short packet would take a court next.
 bool Outbound::send_crossing(Label label, Bytes& payload) {
     widen_court();
-    const std::size_t length = std::min(payload.size(), longest_crossing_packet);
-    if (!shuttle_.both_courts_hold(shuttle_.extent_with(length)))
+    if (!shuttle_.both_courts_hold(shuttle_.extent_with(longest_crossing_packet)))
         return send_part(label, {}, payload);
     if (!shuttle_.holds_court()) return !waits_for_court() && send_anywhere(label, {}, payload);
     court_awaited_since_.reset();
+    const std::size_t length = std::min(payload.size(), longest_crossing_packet);
     copy_bytes(shuttle_.room(), take_bytes(payload, length).data(), length);
     shuttle_.plan_last_packet();
     write_to_court(label, length, [](std::byte*) {});

@@ -118,6 +118,8 @@ TEST_F(ShmTurns, CrossingStreamsDoNotWaitForNarrowCourts) {
     Stream back(peer, host);
     for (int sent = 0; sent < 5; ++sent) EXPECT_TRUE(back.try_send(Way::send_crossing, MiB));
     EXPECT_EQ(receive(back, peer, host), 0U);
+    for (int sent = 0; sent < 5; ++sent) EXPECT_TRUE(back.try_send(Way::send_crossing, KiB));
+    back.finish();
 }
 
 TEST_F(ShmTurns, LongPacketsWithShortAnswersGoThroughThePool) {

@@ -15,7 +15,8 @@ public:
 
     // Fills `out` from the stream at `offset`. Going backwards is rare and may be slow.
     virtual void pack(std::size_t offset, MutableBytes out) = 0;
-    // Each call continues where the last one ended, or starts again at 0.
+    // Each call continues where the last one ended, or starts again at 0. What is whole can then be
+    // packed, as a broadcast does.
     virtual void unpack(std::size_t offset, Bytes in) = 0;
 };
 

@@ -8,9 +8,9 @@ ConvertorPacker::ConvertorPacker(const TypedBuffer& buffer) : buffer_(buffer), t
 
 ConvertorPacker::~ConvertorPacker() { OBJ_DESTRUCT(&convertor_); }
 
-void ConvertorPacker::restart() {
+void ConvertorPacker::restart(bool packs) {
     opal_convertor_cleanup(&convertor_);
-    prepared_ = true;
+    packs_ = packs;
     position_ = 0;
     carried_ = {};
 }
@@ -33,8 +33,8 @@ Bytes ConvertorPacker::take_carried(std::size_t most) {
 }
 
 void ConvertorPacker::pack(std::size_t offset, MutableBytes out) {
-    if (!prepared_ || offset < position_) {
-        restart();
+    if (!packs_ || offset < position_) {
+        restart(true);
         opal_convertor_copy_and_prepare_for_send(ompi_mpi_local_convertor, &buffer_.type->super,
                                                  buffer_.count, buffer_.address,
                                                  buffer_.convertor_flags(), &convertor_);
@@ -54,7 +54,7 @@ void ConvertorPacker::pack(std::size_t offset, MutableBytes out) {
 
 void ConvertorPacker::unpack(std::size_t offset, Bytes in) {
     if (offset == 0) {
-        restart();
+        restart(false);
         opal_convertor_copy_and_prepare_for_recv(ompi_mpi_local_convertor, &buffer_.type->super,
                                                  buffer_.count, buffer_.address,
                                                  buffer_.convertor_flags(), &convertor_);

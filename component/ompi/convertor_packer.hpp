@@ -17,14 +17,14 @@ public:
     void unpack(std::size_t offset, Bytes in) override;
 
 private:
-    void restart();
+    void restart(bool packs);
     std::size_t convert(MutableBytes out);
     Bytes take_carried(std::size_t most);
 
     TypedBuffer buffer_;
     HeldType type_;
     opal_convertor_t convertor_{};
-    bool prepared_ = false;
+    bool packs_ = false;
     std::size_t position_ = 0;
     // The convertor packs only whole elements. One that straddles the end of a range waits here.
     std::array<std::byte, 64> carry_{};

@@ -347,8 +347,11 @@ TEST(Completion, WaitanyFindsAnyKindAmongPendingAndNullRequests) {
     message.expect_arrived(status);
     wait(message.send);
 
-    MPI_Ibarrier(job.comm, &requests[pending + 1]);
+    std::vector ones(10'000, 1);
+    MPI_Iallreduce(MPI_IN_PLACE, ones.data(), 10'000, MPI_INT, MPI_SUM, job.comm,
+                   &requests[pending + 1]);
     EXPECT_EQ(wait_any(), pending + 1);
+    EXPECT_EQ(ones.back(), job.size);
 
     for (int at = 1; at < pending; ++at) MPI_Cancel(&requests[at]);
     for (int at = 1; at < pending; ++at) EXPECT_EQ(wait_any(), at);

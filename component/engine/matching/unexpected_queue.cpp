@@ -44,6 +44,13 @@ struct Index {
     KeyedQueues<Message, By> queues;
     Message* newest = nullptr;
 
+    static constexpr std::uint8_t bit = By::bit;
+
+    void append(Message& message) {
+        queues.push_back(By::key(message), message);
+        message.indexes |= By::bit;
+        newest = &message;
+    }
     void note_removal(Message& message, const IntrusiveList<Message>& arrivals) {
         message.indexes &= ~By::bit;
         if (newest == &message) newest = arrivals.before(message);
@@ -64,6 +71,14 @@ struct UnexpectedQueue::Indexes {
 UnexpectedQueue::UnexpectedQueue() = default;
 UnexpectedQueue::~UnexpectedQueue() = default;
 
+void UnexpectedQueue::index_on_arrival(Message& message) {
+    std::apply(
+        [&](auto&... index) {
+            (((habitual_ & index.bit) != 0 ? index.append(message) : void()), ...);
+        },
+        indexes_->all);
+}
+
 void UnexpectedQueue::unindex(Message& message) {
     std::apply([&](auto&... index) { (index.erase(message, arrivals_), ...); }, indexes_->all);
 }
@@ -73,6 +88,7 @@ template <class By, bool Taking>
     if (!indexes_) return search_from<By>(arrivals_.first(), key);
     auto& index = std::get<Index<By>>(indexes_->all);
     if (Message* const found = Taking ? index.queues.pop_front(key) : index.queues.front(key)) {
+        useful_ |= By::bit;
         if (Taking) index.note_removal(*found, arrivals_);
         return found;
     }
@@ -91,9 +107,7 @@ template <class By>
     auto& index = std::get<Index<By>>(indexes_->all);
     for (message = unindexed; message != nullptr && By::key(*message) != key;
          message = arrivals_.after(*message)) {
-        index.queues.push_back(By::key(*message), *message);
-        message->indexes |= By::bit;
-        index.newest = message;
+        index.append(*message);
     }
     return message;
 }

@@ -16,7 +16,10 @@ public:
 
     void push(Message& message) {
         message.indexes = 0;
+        if (empty()) habitual_ = std::exchange(useful_, 0);
         arrivals_.push_back(message);
+        if (habitual_ != 0) [[unlikely]]
+            index_on_arrival(message);
     }
 
     // The oldest message that the pattern accepts.
@@ -56,10 +59,15 @@ private:
     Message* search_by(std::uint64_t key);
     template <class By>
     Message* search_from(Message* unindexed, std::uint64_t key);
+    void index_on_arrival(Message& message);
     void unindex(Message& message);
 
     IntrusiveList<Message> arrivals_;
     std::unique_ptr<Indexes> indexes_;
+    // Bits of the indexes that have found a message since the queue was last empty, and in the
+    // filling before. Those take each message as it arrives, when the rank is waiting anyway.
+    std::uint8_t useful_ = 0;
+    std::uint8_t habitual_ = 0;
 };
 
 }  // namespace godwit

@@ -47,8 +47,8 @@ std::vector<double> terms_of(int rank, int count) {
 
 // The first ranks pair up until a power of two is left. Then neighbours do, level by level.
 std::vector<double> documented_sum(int ranks, int count) {
-    std::vector<std::vector<double>> sums;
-    for (int rank = 0; rank < ranks; ++rank) sums.push_back(terms_of(rank, period));
+    std::vector<std::vector<double>> sums(ranks);
+    for (int rank = 0; rank < ranks; ++rank) sums[rank] = terms_of(rank, period);
     while (sums.size() > 1) {
         const std::size_t goal = std::bit_floor(sums.size() - 1);
         for (auto left = sums.begin(); sums.size() > goal; left = sums.erase(left + 1))

@@ -19,12 +19,14 @@ bool Outlet::flush() {
 }
 
 bool Outlet::push(Label label, Bytes prefix, const Buffer& buffer, std::size_t& offset,
-                  std::size_t end) {
+                  std::size_t end, bool crossing) {
     Channel& channel = *route.channel;
     const std::size_t left = end - offset;
     if (buffer.contiguous()) {
         Bytes rest(buffer.data + offset, left);
-        if (!channel.send_part(label, prefix, rest)) return false;
+        const bool sent =
+            crossing ? channel.send_crossing(label, rest) : channel.send_part(label, prefix, rest);
+        if (!sent) return false;
         offset = end - rest.size();
     } else {
         const std::size_t wanted = prefix.size() + left;
@@ -35,15 +37,6 @@ bool Outlet::push(Label label, Bytes prefix, const Buffer& buffer, std::size_t& 
         channel.commit(label, room.size());
         offset += room.size() - prefix.size();
     }
-    ++commons.events;
-    return true;
-}
-
-bool Outlet::push_crossing(Label label, const Buffer& buffer, std::size_t& offset,
-                           std::size_t end) {
-    Bytes rest(buffer.data + offset, end - offset);
-    if (!route.channel->send_crossing(label, rest)) return false;
-    offset = end - rest.size();
     ++commons.events;
     return true;
 }

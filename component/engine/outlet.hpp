@@ -70,11 +70,10 @@ public:
     bool flush();
 
     // Sends one packet: `prefix`, then the buffer from `offset` on, but not past `end`. Moves
-    // `offset` on, or gives false if the channel is busy.
-    bool push(Label label, Bytes prefix, const Buffer& buffer, std::size_t& offset,
-              std::size_t end);
-    // The same by Channel::send_crossing, for a contiguous buffer.
-    bool push_crossing(Label label, const Buffer& buffer, std::size_t& offset, std::size_t end);
+    // `offset` on, or gives false if the channel is busy. `crossing` chooses
+    // Channel::send_crossing for a contiguous buffer, and allows no prefix.
+    bool push(Label label, Bytes prefix, const Buffer& buffer, std::size_t& offset, std::size_t end,
+              bool crossing = false);
 
 private:
     struct Control {

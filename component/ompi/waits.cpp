@@ -7,6 +7,12 @@ namespace {
 
 ompi_request_fns_t open_mpi_waits;
 
+using Handles = std::span<ompi_request_t*>;
+
+bool is_active(const ompi_request_t* request) {
+    return request->req_state != OMPI_REQUEST_INACTIVE;
+}
+
 bool is_active_and_ours(const ompi_request_t& request) {
     return request.req_start == start_requests && request.req_state == OMPI_REQUEST_ACTIVE;
 }
@@ -51,8 +57,7 @@ bool has_succeeded(const ompi_request_t& complete) {
 
 // Finishes the leading requests that are complete and need no call, under one lock, and counts
 // them.
-[[gnu::noinline]] std::size_t finish_ready(std::span<ompi_request_t*> handles,
-                                           ompi_status_public_t* status) {
+[[gnu::noinline]] std::size_t finish_ready(Handles handles, ompi_status_public_t* status) {
     const Locked locked;
     auto handle = handles.begin();
     for (; handle != handles.end() && (*handle)->req_start == start_requests; ++handle) {
@@ -78,7 +83,7 @@ bool has_succeeded(const ompi_request_t& complete) {
 // One request of an MPI_Waitall that `wait_and_finish` has left. Open MPI's function must not be
 // given one that has already failed: under MPI_THREAD_MULTIPLE that of 4.1.4 then never returns.
 int wait_for_other(ompi_request_t*& handle, ompi_status_public_t* status, bool after_failure) {
-    const bool active = handle->req_state != OMPI_REQUEST_INACTIVE;
+    const bool active = is_active(handle);
     const bool complete = REQUEST_COMPLETE(handle);
     if (active && complete && handle->req_status.MPI_ERROR != MPI_SUCCESS) {
         if (status != nullptr) OMPI_COPY_STATUS(status, handle->req_status, true);
@@ -123,11 +128,6 @@ int test(ompi_request_t** handle, int* done, ompi_status_public_t* status) noexc
     return answered ? OMPI_SUCCESS : open_mpi_waits.req_test(handle, done, status);
 }
 
-using Handles = std::span<ompi_request_t*>;
-
-bool is_active(const ompi_request_t* request) {
-    return request->req_state != OMPI_REQUEST_INACTIVE;
-}
 bool is_pending(const ompi_request_t* request) {
     return is_active_and_ours(*request) && !is_complete(*request);
 }

@@ -93,16 +93,14 @@ void CopyReceiver::finish(std::list<Fetch>::iterator fetch) {
 }
 
 bool stream_copy(Outlet& outlet, Source& source, bool crossing) {
-    const Buffer& buffer = source.send.buffer;
     CopyRequest& rest = *source.copy;
     const Label label = label_of(Kind::data, static_cast<std::uint32_t>(rest.number));
     const std::size_t turn_end = rest.begin + stream_turn;
     while (rest.begin < rest.end) {
-        if (rest.begin >= turn_end) return false;
-        const bool sent = crossing && buffer.contiguous()
-                              ? outlet.push_crossing(label, buffer, rest.begin, rest.end)
-                              : outlet.push(label, {}, buffer, rest.begin, rest.end);
-        if (!sent) return false;
+        if (rest.begin >= turn_end ||
+            !outlet.push(label, {}, source.send.buffer, rest.begin, rest.end, crossing)) {
+            return false;
+        }
     }
     return true;
 }

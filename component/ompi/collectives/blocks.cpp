@@ -8,8 +8,8 @@ void swap_from(int distance, Team& team, const Blocks& out, const Blocks& in,
                bool own_is_in_place) {
     const bool is_own = distance == team.size;
     if (is_own && own_is_in_place) return;
-    const int to = team.rank + distance - (team.rank + distance >= team.size ? team.size : 0);
-    const int from = team.rank - distance + (team.rank < distance ? team.size : 0);
+    const int to = team.wrapped(team.rank + distance);
+    const int from = team.wrapped(team.rank - distance);
     std::unique_ptr<Packer> packer;
     std::unique_ptr<Packer> unpacker;
     const Buffer outgoing = to_buffer(out[to], packer);

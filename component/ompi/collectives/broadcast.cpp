@@ -6,10 +6,8 @@ namespace godwit::ompi {
 // zero cleared. Base 4, because a short send takes a fraction of the time that it travels.
 void broadcast(Team& team, const Buffer& data, int root) {
     const int digit_bits = std::countr_zero<unsigned>(team.is_crowded ? widest_star : 4);
-    const auto rank_at = [&](int place) {
-        return place + root - (place + root >= team.size ? team.size : 0);
-    };
-    const int place = team.rank - root + (team.rank < root ? team.size : 0);
+    const auto rank_at = [&](int place) { return team.wrapped(place + root); };
+    const int place = team.wrapped(team.rank - root);
 
     int zeros = 0;
     while (1 << zeros < team.size && place % (1U << (zeros + digit_bits)) == 0) zeros += digit_bits;

@@ -60,11 +60,10 @@ State& state_of(mca_coll_base_module_t* module) { return static_cast<Collectives
                               (has_accelerator() ? accelerated : 0);
     Team team(communicator, MCA_COLL_BASE_TAG_ALLREDUCE, false);
     all_reduce(team, {&conditions, &conditions, 1, MPI_BYTE, MPI_BOR});
-    if (pml().engine.commons().settings.report && team.rank == 0) {
-        report_collectives((conditions & crowded) != 0
-                               ? "coll/godwit, through one rank, because mpi_yield_when_idle is on"
-                               : "coll/godwit");
-    }
+    report_collectives(communicator,
+                       (conditions & crowded) != 0
+                           ? "coll/godwit, through one rank, because mpi_yield_when_idle is on"
+                           : "coll/godwit");
     return conditions;
 }
 
@@ -222,8 +221,9 @@ mca_coll_base_module_t* new_collectives() {
     return module;
 }
 
-void report_collectives(const std::string& choice) {
-    pml().runtime.say_once("collectives", "collectives within a node: " + choice);
+void report_collectives(const ompi_communicator_t* communicator, const char* choice) {
+    if (!pml().engine.commons().settings.report || communicator->c_my_rank != 0) return;
+    pml().runtime.say_once("collectives", concat("collectives within a node: ", choice));
 }
 
 }  // namespace godwit::ompi

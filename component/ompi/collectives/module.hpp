@@ -1,7 +1,5 @@
 #pragma once
 
-#include <string>
-
 #include "component/ompi/open_mpi.hpp"
 
 namespace godwit::ompi {
@@ -10,7 +8,7 @@ namespace godwit::ompi {
 // modules that the communicator had before.
 mca_coll_base_module_t* new_collectives();
 
-// For pml_godwit_report.
-void report_collectives(const std::string& choice);
+// Says nothing unless pml_godwit_report is on.
+void report_collectives(const ompi_communicator_t* communicator, const char* choice);
 
 }  // namespace godwit::ompi

@@ -35,8 +35,8 @@ mca_coll_base_module_t* query(ompi_communicator_t* communicator, int* priority) 
         if (ompi_comm_size(communicator) == 1 || !is_one_job_on_one_node(communicator))
             return nullptr;
         if (has_chosen_algorithms()) {
-            if (pml().engine.commons().settings.report && communicator->c_my_rank == 0)
-                report_collectives("Open MPI's, because coll_tuned_use_dynamic_rules is on");
+            report_collectives(communicator,
+                               "Open MPI's, because coll_tuned_use_dynamic_rules is on");
             return nullptr;
         }
         *priority = priority_of_collectives;

@@ -23,6 +23,12 @@ public:
     // Ranks take turns on the cores, so each step that waits for another costs context switches.
     const bool is_crowded;
 
+    // Brings a number back into the ring of ranks, from less than one lap outside it.
+    int wrapped(int number) const {
+        if (number < 0) return number + size;
+        return number < size ? number : number - size;
+    }
+
     // The call's result. Ranks that disagree about a count can overflow a receive.
     int error() const { return error_; }
 
@@ -72,7 +78,7 @@ public:
 
     void copy_own(const Buffer& out, const Buffer& in) {
         in.fill_from(out);
-        if (out.size > in.size) error_ = MPI_ERR_TRUNCATE;
+        check_fit({.size = out.size}, in);
     }
 
 private:
@@ -96,7 +102,11 @@ private:
 
     [[gnu::always_inline]] void finish(Awaited<Receive>& operation) {
         operation.wait();
-        if (const int code = error_of(operation.status, operation.buffer.size)) error_ = code;
+        check_fit(operation.status, operation.buffer);
+    }
+
+    void check_fit(const Status& message, const Buffer& in) {
+        if (const int code = error_of(message, in.size)) error_ = code;
     }
 
     Communicator& queues_;

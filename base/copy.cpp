@@ -1,5 +1,6 @@
 #include "base/copy.hpp"
 
+#include <algorithm>
 #include <cstdint>
 
 #ifdef __x86_64__
@@ -16,6 +17,17 @@ std::size_t bytes_to_line(const std::byte* at) {
 void copy_portably(std::byte* to, const std::byte* from, std::size_t count) {
     std::memcpy(to, from, count);
 }
+
+using ThroughKernel = void (*)(std::byte*, std::byte*, const std::byte*, std::size_t);
+
+void copy_in_two_passes(std::byte* to, std::byte* middle, const std::byte* from,
+                        std::size_t count) {
+    copy_bytes(to, middle, count);
+    copy_bytes(middle, from, count);
+}
+
+// Two lines in each half.
+constexpr std::size_t step_of_halves = 4 * cache_line;
 
 #ifdef __x86_64__
 
@@ -45,17 +57,19 @@ template <bool Streaming>
 }
 
 // The CPU reads ahead in each half, so more lines are on their way from memory or a distant core.
+constexpr std::array<std::size_t, 4> lines_of_halves(std::size_t at, std::size_t half) {
+    return {at, at + cache_line, half + at, half + at + cache_line};
+}
+
 [[gnu::target("avx2"), gnu::noinline]] void copy_in_halves(std::byte* to, const std::byte* from,
                                                            std::size_t count) {
-    constexpr std::size_t step = 2 * cache_line;
     const std::size_t start = bytes_to_line(to);
-    const std::size_t half = (count - start - cache_line) / (2 * step) * step;
+    const std::size_t half = (count - start - cache_line) / step_of_halves * (step_of_halves / 2);
     copy_line<false>(to, from);
-    for (std::size_t at = start; at < start + half; at += step) {
-        copy_line<false>(to + at, from + at);
-        copy_line<false>(to + at + cache_line, from + at + cache_line);
-        copy_line<false>(to + half + at, from + half + at);
-        copy_line<false>(to + half + at + cache_line, from + half + at + cache_line);
+    for (std::size_t at = start; at < start + half; at += step_of_halves / 2) {
+#pragma GCC unroll 4
+        for (const std::size_t line : lines_of_halves(at, half))
+            copy_line<false>(to + line, from + line);
     }
     const std::size_t done = start + 2 * half;
     copy_in_order(to + done, from + done, count - done);
@@ -64,6 +78,17 @@ template <bool Streaming>
 [[gnu::target("avx2")]] void copy_avx2(std::byte* to, const std::byte* from, std::size_t count) {
     constexpr std::size_t shortest_in_halves = 6 * KiB;
     count < shortest_in_halves ? copy_in_order(to, from, count) : copy_in_halves(to, from, count);
+}
+
+[[gnu::target("avx2")]] void through_avx2(std::byte* to, std::byte* middle, const std::byte* from,
+                                          std::size_t count) {
+    for (std::size_t at = 0; at < count / 2; at += step_of_halves / 2) {
+#pragma GCC unroll 4
+        for (const std::size_t line : lines_of_halves(at, count / 2)) {
+            copy_line<false>(to + line, middle + line);
+            copy_line<false>(middle + line, from + line);
+        }
+    }
 }
 
 [[gnu::target("avx2")]] void stream_avx2(std::byte* to, const std::byte* from, std::size_t count) {
@@ -77,6 +102,7 @@ bool has_avx2() {
 }
 
 const CopyKernel stream_lines = has_avx2() ? stream_avx2 : copy_portably;
+const ThroughKernel through_steps = has_avx2() ? through_avx2 : copy_in_two_passes;
 
 // A release store does not order streaming stores.
 void finish_streams() { _mm_sfence(); }
@@ -88,6 +114,7 @@ const CopyKernel copy_long = has_avx2() ? copy_avx2 : copy_portably;
 #else
 
 const CopyKernel stream_lines = copy_portably;
+const ThroughKernel through_steps = copy_in_two_passes;
 
 void finish_streams() {}
 
@@ -103,6 +130,15 @@ void copy_within(std::byte* to, const std::byte* from, std::size_t count) {
         reinterpret_cast<std::uintptr_t>(to) - reinterpret_cast<std::uintptr_t>(from);
     if (apart % cache_line != 0 || count <= longest_short_copy) return copy_bytes(to, from, count);
     std::memcpy(to, from, count);
+}
+
+void copy_through(std::byte* to, std::byte* middle, const std::byte* from, std::size_t count) {
+    const std::size_t head = std::min(bytes_to_line(middle), count);
+    const std::size_t tail = (count - head) % step_of_halves;
+    const std::size_t end = count - tail;
+    copy_in_two_passes(to, middle, from, head);
+    through_steps(to + head, middle + head, from + head, end - head);
+    copy_in_two_passes(to + end, middle + end, from + end, tail);
 }
 
 void copy_streaming(std::byte* to, const std::byte* from, std::size_t count) {

@@ -28,6 +28,10 @@ inline constexpr std::size_t longest_streamed_prefix = 2 * cache_line;
 // For memory that no other core holds; any count.
 void copy_within(std::byte* to, const std::byte* from, std::size_t count);
 
+// Copies `middle` to `to` and `from` to `middle`, in one pass; any count. While some lines of
+// `middle` are on their way from another core, those that have come are filled again.
+void copy_through(std::byte* to, std::byte* middle, const std::byte* from, std::size_t count);
+
 // Copies from Width to 2 * Width bytes as two moves that may overlap.
 template <std::size_t Width>
 [[gnu::always_inline]] inline void copy_ends(std::byte* to, const std::byte* from,

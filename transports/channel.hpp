@@ -94,6 +94,13 @@ public:
         return send_part(label, {}, payload);
     }
 
+    // Copies `arrived`, a lasting payload from this peer, to `target`, and sends `payload`, of the
+    // same length, in its place. False if it has done neither, and `arrived` is then still valid.
+    virtual bool trade(Bytes /*arrived*/, std::byte* /*target*/, Label /*label*/,
+                       Bytes /*payload*/) {
+        return false;
+    }
+
     // Between these, packets, gets and puts may be held back to share one doorbell.
     virtual void begin_batch() {}
     virtual void end_batch() {}

@@ -92,6 +92,13 @@ void Engine::end_loan() {
     loan.message->keep(loan.bytes, commons_.payloads);
 }
 
+void Engine::end_trade() {
+    end_any_loan();
+    Trade& trade = commons_.trade;
+    if (static_cast<Peer*>(trade.outlet)->sender.sources().take_up(trade)) trade = {};
+    trade.give_up();
+}
+
 void Engine::advance(Peer& peer, Caller caller) {
     end_any_loan();
     connect(peer);
@@ -100,6 +107,7 @@ void Engine::advance(Peer& peer, Caller caller) {
 
 unsigned Engine::advance_peers(Caller caller) {
     const unsigned before = commons_.events;
+    if (commons_.trade.outlet != nullptr) end_trade();
     commons_.awake.for_each([&](Outlet& outlet) { advance(static_cast<Peer&>(outlet), caller); });
     return commons_.events - before;
 }

@@ -103,6 +103,7 @@ private:
             end_loan();
     }
     void end_loan();
+    void end_trade();
     void connect(Peer& peer);
     void advance(Peer& peer, Caller caller = Caller::leaves);
     unsigned advance_peers(Caller caller = Caller::leaves);

@@ -17,6 +17,20 @@ struct Loan {
     Bytes bytes;
 };
 
+// A packet of a stream that stays in the transport until the polls are over, so that one of the
+// opposite stream can take its place. Its receive is not complete without a later packet.
+struct Trade {
+    Outlet* outlet = nullptr;
+    Bytes arrived;
+    std::byte* target = nullptr;
+
+    // Where nothing takes its place.
+    void give_up() {
+        if (std::exchange(outlet, nullptr) != nullptr)
+            copy_bytes(target, arrived.data(), arrived.size());
+    }
+};
+
 // What all the peers of one engine share.
 struct Commons {
     Runtime& runtime;
@@ -27,6 +41,7 @@ struct Commons {
     unsigned events = 0;          // so far; it wraps
     PayloadStore payloads{std::min(settings.unexpected_limit / 8, 8 * MiB)};
     Loan loan;
+    Trade trade;
     Backlog backlog;
     Recycler<Message, 4096> messages;
 };
@@ -49,6 +64,7 @@ public:
 
     Commons& commons;
     Route route;  // chosen before the first advance or send
+    bool is_crossing = false;  // streams were taking turns at the last advance
 
     void wake() {
         if (!std::exchange(awake_, true)) commons.awake.push_back(*this);

@@ -16,7 +16,7 @@ bool Peer::deliver(Label label, Bytes payload) {
         case Kind::synchronous:
         case Kind::announce: return receiver.on_envelope(label, payload);
         case Kind::more: return receiver.on_more(payload);
-        case Kind::data: return receiver.fetches().on_data(label.word, payload);
+        case Kind::data: return receiver.fetches().on_data(label, payload);
         case Kind::ask: receiver.on_ask(take<Credit>(payload)); break;
         case Kind::cancel: receiver.on_cancel(take<CancelRequest>(payload)); break;
         case Kind::reply: receiver.fetches().on_reply(take<RangeReply>(payload)); break;
@@ -55,9 +55,9 @@ void Peer::advance(Caller caller) {
     const bool fetches_idle = receiver.advance();
     flush();
     // Taking turns with the peer's stream pays only while this end has nothing else to do.
-    const bool crossing =
-        receiver.awaits_stream() && caller == Caller::waits && !commons.runtime.shares_core();
-    const bool sender_idle = sender.advance(crossing);
+    is_crossing = sender.is_streaming() && receiver.awaits_stream() && caller == Caller::waits &&
+                  !commons.runtime.shares_core();
+    const bool sender_idle = sender.advance();
     const bool flushed = flush();
     route.channel->end_batch();
     if (fetches_idle && sender_idle && flushed) sleep();

@@ -156,13 +156,13 @@ void Sender::on_refuse() {
     outlet_.wake();
 }
 
-bool Sender::advance(bool crossing) {
+bool Sender::advance() {
     if (!queue_.empty()) {
         while (!queue_.empty() && push(queue_.front())) queue_.pop_front().release();
         if (queue_.empty()) allow_briefs();
     }
     push_cancels();
-    const bool sources_idle = any_sources() == nullptr || sources().advance(crossing);
+    const bool sources_idle = any_sources() == nullptr || sources().advance();
     return sources_idle && (queue_.empty() || asked_);
 }
 

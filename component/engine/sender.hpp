@@ -48,7 +48,8 @@ public:
     void abandon() { sources_.reset(); }
 
     // True if only a packet from the peer can bring more work.
-    bool advance(bool crossing);
+    bool advance();
+    bool is_streaming() const { return any_sources() != nullptr && any_sources()->is_streaming(); }
 
     const IntrusiveList<Send>& queued() const { return queue_; }
     const IntrusiveList<Send>& unmatched() const { return unmatched_; }

@@ -277,17 +277,28 @@ bool Outbound::waits_for_court() {
 
 // Each packet is a whole volley, so the two ends keep swapping courts, and write only lines that
 // they have just read. These do not count as turns, or a short packet would take a court next.
+void Outbound::pass_court(Label label, std::size_t length) {
+    court_awaited_since_.reset();
+    shuttle_.plan_last_packet();
+    write_to_court(label, length, [](std::byte*) {});
+    alert_receiver();
+}
+
 bool Outbound::send_crossing(Label label, Bytes& payload) {
     widen_court();
     if (!shuttle_.both_courts_hold(shuttle_.extent_with(longest_crossing_packet)))
         return send_part(label, {}, payload);
     if (!shuttle_.holds_court()) return !waits_for_court() && send_anywhere(label, {}, payload);
-    court_awaited_since_.reset();
     const std::size_t length = std::min(payload.size(), longest_crossing_packet);
     copy_bytes(shuttle_.room(), take_bytes(payload, length).data(), length);
-    shuttle_.plan_last_packet();
-    write_to_court(label, length, [](std::byte*) {});
-    alert_receiver();
+    pass_court(label, length);
+    return true;
+}
+
+bool Outbound::trade(Bytes arrived, std::byte* target, Label label, Bytes payload) {
+    if (!shuttle_.holds_court() || shuttle_.room() != arrived.data()) return false;
+    copy_through(target, shuttle_.room(), payload.data(), arrived.size());
+    pass_court(label, arrived.size());
     return true;
 }
 

@@ -35,6 +35,7 @@ public:
     bool send(Label label, Bytes payload) override;
     bool send_part(Label label, Bytes prefix, Bytes& payload) override;
     bool send_crossing(Label label, Bytes& payload) override;
+    bool trade(Bytes arrived, std::byte* target, Label label, Bytes payload) override;
 
     RmaResult get(const Rma& rma, Completion& /*done*/) override { return cma_.get(rma); }
     RmaResult put(const Rma& rma, Completion& /*done*/) override { return cma_.put(rma); }
@@ -75,6 +76,7 @@ private:
     void write_to_court(Label label, std::size_t length, Fill fill);
     template <class Fill>
     void volley(Label label, std::size_t length, Fill fill);
+    void pass_court(Label label, std::size_t length);
     void announce();
     void alert_receiver();
     void ring_bell();

@@ -14,6 +14,10 @@ constexpr std::size_t first_get = 256 * KiB;
 // A sender that also receives must turn to that now and then.
 constexpr std::size_t stream_turn = 1 * MiB;
 
+Label label_for(const CopyRequest& request) {
+    return label_of(Kind::data, static_cast<std::uint32_t>(request.number));
+}
+
 }  // namespace
 
 void CopyReceiver::start(std::list<Fetch>& from, std::list<Fetch>::iterator fetch) {
@@ -30,17 +34,25 @@ void CopyReceiver::start(std::list<Fetch>& from, std::list<Fetch>::iterator fetc
     fetches_.splice(fetches_.end(), from, fetch);
 }
 
-bool CopyReceiver::on_data(std::uint32_t number, Bytes payload) {
+bool CopyReceiver::on_data(Label label, Bytes payload) {
+    Trade& trade = outlet_.commons.trade;
+    trade.give_up();
     heard_ = true;
     auto fetch = fetches_.begin();
     // The oldest can have all its data and still be waiting for a get.
     if (mover_ && fetch->done == fetch->length) ++fetch;
-    if (fetch == fetches_.end() || static_cast<std::uint32_t>(fetch->number) != number) return true;
+    if (fetch == fetches_.end() || static_cast<std::uint32_t>(fetch->number) != label.word) return true;
     if (payload.size() > fetch->length - fetch->done) fail_protocol("more data than was asked for");
     const Buffer& buffer = fetch->receive.buffer;
     const std::size_t coming = std::max(fetch->length, outlet_.commons.backlog.bytes());
     if (coming >= uncacheable && buffer.contiguous() && payload.size() > KiB) {
         copy_streaming(buffer.data + fetch->done, payload.data(), payload.size());
+    } else if (outlet_.is_crossing && buffer.contiguous() && (label.flags & Label::lasting) != 0 &&
+               fetch->done + payload.size() < fetch->gotten) {
+        trade = {&outlet_, payload, buffer.data + fetch->done};
+        fetch->done += payload.size();
+        outlet_.wake();
+        return false;
     } else {
         buffer.write(fetch->done, payload);
     }
@@ -92,16 +104,28 @@ void CopyReceiver::finish(std::list<Fetch>::iterator fetch) {
     receive.on_done(receive);
 }
 
-bool stream_copy(Outlet& outlet, Source& source, bool crossing) {
+bool stream_copy(Outlet& outlet, Source& source) {
     CopyRequest& rest = *source.copy;
-    const Label label = label_of(Kind::data, static_cast<std::uint32_t>(rest.number));
     const std::size_t turn_end = rest.begin + stream_turn;
     while (rest.begin < rest.end) {
         if (rest.begin >= turn_end ||
-            !outlet.push(label, {}, source.send.buffer, rest.begin, rest.end, crossing)) {
+            !outlet.push(label_for(rest), {}, source.send.buffer, rest.begin, rest.end, outlet.is_crossing)) {
             return false;
         }
     }
+    return true;
+}
+
+bool trade_copy(const Trade& trade, Source& source) {
+    CopyRequest& rest = *source.copy;
+    const Buffer& buffer = source.send.buffer;
+    const std::size_t length = trade.arrived.size();
+    if (!buffer.contiguous() || rest.end - rest.begin < length ||
+        !trade.outlet->route.channel->trade(trade.arrived, trade.target, label_for(rest),
+                                            {buffer.data + rest.begin, length})) {
+        return false;
+    }
+    rest.begin += length;
     return true;
 }
 

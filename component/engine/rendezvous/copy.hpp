@@ -43,7 +43,7 @@ public:
     // Takes the fetch over, from its `done` on.
     void start(std::list<Fetch>& from, std::list<Fetch>::iterator fetch);
     // Gives what Inbox::deliver does.
-    bool on_data(std::uint32_t number, Bytes payload);
+    bool on_data(Label label, Bytes payload);
     // True if only a packet from the peer can bring more work.
     bool advance();
 
@@ -63,8 +63,9 @@ private:
     std::optional<Mover> mover_;
 };
 
-// Streams some of the source's requested range. True once all of it has left. `crossing` chooses
-// Channel::send_crossing.
-bool stream_copy(Outlet& outlet, Source& source, bool crossing);
+// Streams some of the source's requested range. True once all of it has left.
+bool stream_copy(Outlet& outlet, Source& source);
+// Sends one packet of it by Channel::trade, or gives false.
+bool trade_copy(const Trade& trade, Source& source);
 
 }  // namespace godwit

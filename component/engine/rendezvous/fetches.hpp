@@ -12,7 +12,7 @@ public:
 
     void add(Receive& receive, MessageNumber number, const Offer& offer);
     void on_reply(const RangeReply& reply);
-    bool on_data(std::uint32_t number, Bytes payload) { return copies_.on_data(number, payload); }
+    bool on_data(Label label, Bytes payload) { return copies_.on_data(label, payload); }
 
     // True if only a packet from the peer can bring more work.
     bool advance();

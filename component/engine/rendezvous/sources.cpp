@@ -95,9 +95,9 @@ void Sources::retire(Source& source) {
     ++outlet_.commons.events;
 }
 
-bool Sources::advance(bool crossing) {
+bool Sources::advance() {
     std::erase_if(services_, [](const auto& service) { return service->advance(); });
-    while (!streams_.empty() && stream_copy(outlet_, streams_.front(), crossing)) {
+    while (!streams_.empty() && stream_copy(outlet_, streams_.front())) {
         Source& source = streams_.pop_front();
         source.streaming = false;
         if (source.copy->await_finish == 0) finish(source.send.number);

@@ -22,7 +22,12 @@ public:
     void on_range(Kind kind, const RangeRequest& request);
 
     // True if only a packet from the peer can bring more work.
-    bool advance(bool crossing);
+    bool advance();
+    bool is_streaming() const { return !streams_.empty(); }
+    // False if nothing has taken the packet's place.
+    bool take_up(const Trade& trade) {
+        return is_streaming() && trade_copy(trade, streams_.front());
+    }
 
     template <class Visit>
     void for_each(Visit visit) const {

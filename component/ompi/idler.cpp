@@ -33,11 +33,14 @@ void Idler::rest() {
     if (away < shortest_switch || !has_lost_core()) {
         const unsigned lone = lone_yields_.load(std::memory_order_relaxed) + 1;
         set(lone_yields_, lone);
-        if (lone >= lone_yields_to_be_alone) set(patience_, patience_alone);
-        return;
+        if (lone < lone_yields_to_be_alone) return;
+        set(patience_, patience_alone);
+        return set(short_switches_, 0);
     }
     set(lone_yields_, 0);
-    set(patience_, away < longest_turn ? patience_among_waiters : patience_beside_a_worker);
+    const bool was_short = away < longest_turn;
+    set(patience_, was_short ? patience_among_waiters : patience_beside_a_worker);
+    set(short_switches_, was_short ? short_switches_.load(std::memory_order_relaxed) + 1 : 0);
 }
 
 }  // namespace godwit::ompi

@@ -20,9 +20,8 @@ public:
     }
 
     void rest();
-    bool is_among_waiters() const {
-        return patience_.load(std::memory_order_relaxed) == patience_among_waiters;
-    }
+    // One short switch may have been to the launcher, or to a thread of the kernel.
+    bool is_among_waiters() const { return short_switches_.load(std::memory_order_relaxed) > 2; }
 
 private:
     // In polls, of a few nanoseconds each.
@@ -38,6 +37,7 @@ private:
     std::atomic<unsigned> idle_polls_{0};
     std::atomic<unsigned> patience_{patience_alone};
     std::atomic<unsigned> lone_yields_{0};  // in a row
+    std::atomic<unsigned> short_switches_{0};  // since it last was alone, or beside a worker
 };
 
 }  // namespace godwit::ompi

@@ -18,22 +18,21 @@ Pool::Pool()
     for (std::uint32_t slab = slab_count - 1; slab > 0; --slab) free_.push_back(slab);
 }
 
-// Most ranks never need more than one rotation.
-void Pool::allocate_first_slabs() {
-    for (std::uint32_t slab = 0; slab <= rotation; ++slab) allocate_slab(slab);
-}
-
-// Touching spares the packets their page faults.
-void Pool::allocate_slab(std::uint32_t slab) {
-    if (allocated_[slab]) return;
-    const std::size_t start = slab * slab_bytes;
-    allocate(file_, start, slab_bytes);
-    for (std::size_t at = start; at < start + slab_bytes; at += page) memory_.get()[at] = {};
-    allocated_[slab] = true;
+// Populating only spares the packets their page faults, so it may fail.
+void Pool::allocate_below(std::size_t end) {
+    if (end <= allocated_) return;
+    allocate(file_, allocated_, end - allocated_);
+    populate(memory_.get() + allocated_, end - allocated_);
+    allocated_ = end;
 }
 
 // A tenant gets no more slabs than it leaves free, so sleeping receivers leave some for the rest.
 bool Pool::admit(Tenancy& tenant, std::size_t bytes) {
+    if (allocated_ == 0) {
+        // Most ranks never need more than one rotation.
+        allocate_below((rotation + 1) * slab_bytes);
+        end_ = slab_bytes;
+    }
     const auto has_share = [&] { return tenant.leases.size() < free_.size(); };
     const bool fits = next_ + bytes <= end_;
     if (fits && tenant.leases.empty()) return true;
@@ -45,10 +44,10 @@ bool Pool::admit(Tenancy& tenant, std::size_t bytes) {
     const auto chosen = free_.end() - static_cast<std::ptrdiff_t>(std::min(free_.size(), rotation));
     open_ = *chosen;
     free_.erase(chosen);
-    allocate_slab(open_);
     holders_[open_] = 1;
     next_ = open_ * slab_bytes;
     end_ = next_ + slab_bytes;
+    allocate_below(end_);
     ++turn_;
     return true;
 }

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <bitset>
-
 #include "base/fifo.hpp"
 #include "base/intrusive_list.hpp"
 #include "transports/shm/layout.hpp"
@@ -25,14 +23,13 @@ struct Tenancy : Link<> {
 };
 
 // One sender's buffer for all of its peers. Packets follow each other through the open slab, and a
-// slab is free again once every receiver with packets in it has moved on.
+// slab is free again once every receiver with packets in it has moved on. It takes no memory
+// before the first reservation.
 class Pool : Pinned {
 public:
     Pool();
 
     const FileDescriptor& file() const { return file_; }
-    // Before any reservation. Until then the pool takes no memory.
-    void allocate_first_slabs();
 
     // Room for `least` to `most` bytes, placed so that byte `aligned` of it starts a cache line.
     // Empty if the tenant has had its share.
@@ -74,13 +71,13 @@ public:
 
 private:
     bool admit(Tenancy& tenant, std::size_t bytes);
-    void allocate_slab(std::uint32_t slab);
+    void allocate_below(std::size_t end);
     void lease(Tenancy& tenant);
     void reclaim();
     void release(std::uint32_t slab);
 
     std::size_t next_ = 0;
-    std::size_t end_ = slab_bytes;
+    std::size_t end_ = 0;
     std::uint64_t turn_ = 1;  // counts the slabs opened
     bool has_chores_ = false;
     std::size_t expected_ = 0;
@@ -91,7 +88,7 @@ private:
     std::uint32_t open_ = 0;
     unsigned wide_courts_ = 0;                          // that were asked for
     std::array<std::uint32_t, slab_count> holders_{1};  // the pool itself holds the open slab
-    std::bitset<slab_count> allocated_;
+    std::size_t allocated_ = 0;  // bytes from the start
     std::vector<std::uint32_t> free_;  // the last one freed is at the back
     IntrusiveList<Tenancy> tenants_;   // those with leases
 };

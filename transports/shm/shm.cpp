@@ -34,7 +34,6 @@ public:
 
     Channel& connect(ProcessId peer, Bytes encoded) override {
         const auto address = take<Address>(encoded);
-        pool_.allocate_first_slabs();
         return channels_.emplace_back(Outbound::Base{pool_, inbound_, scratch_}, peer, address,
                                       call_at(address, host_.job().self, pool_.file(), door_));
     }

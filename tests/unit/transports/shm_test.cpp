@@ -78,14 +78,25 @@ TEST(ShmPool, SleepersLeaveRoomAndGiveEverythingBack) {
     }
 }
 
-TEST(ShmPool, TakesNoMemoryBeforeItsFirstChannel) {
+TEST(ShmPool, TakesNoMemoryBeforeItsFirstPacketAndMoreOnlyForABacklog) {
     Pool pool;
-    struct stat status{};
-    ASSERT_EQ(::fstat(pool.file().get(), &status), 0);
-    EXPECT_EQ(status.st_blocks, 0);
-    pool.allocate_first_slabs();
-    ASSERT_EQ(::fstat(pool.file().get(), &status), 0);
-    EXPECT_GT(status.st_blocks, 0);
+    const auto bytes_taken = [&] {
+        struct stat status{};
+        EXPECT_EQ(::fstat(pool.file().get(), &status), 0);
+        return static_cast<std::size_t>(status.st_blocks) * 512;
+    };
+    EXPECT_EQ(bytes_taken(), 0U);
+    PoolReader reader;
+    ASSERT_TRUE(reader.is_sent(pool, pattern(0, 300)));
+    const std::size_t first = bytes_taken();
+    EXPECT_GT(first, 0U);
+    for (int count = 0; count < 300; ++count) {
+        reader.read_one();
+        ASSERT_TRUE(reader.is_sent(pool, pattern(count, 30 * KiB)));
+    }
+    EXPECT_EQ(bytes_taken(), first);
+    const std::size_t backlog = reader.bytes_until_full(pool);
+    EXPECT_GE(bytes_taken(), backlog);
 }
 
 class Shm : public testing::Test {

@@ -18,7 +18,10 @@ struct Blocks {
     }
 };
 
-// Each rank sends to every other at once, so this suits small teams only.
+// In these, a rank deals with every other at once, so they suit small teams only.
 void swap_blocks(Team& team, const Blocks& out, const Blocks& in, bool own_is_in_place);
+// Only the root has a row of blocks, and its own block may be MPI_IN_PLACE.
+void gather(Team& team, const TypedBuffer& out, const TypedBuffer& first_in, int root);
+void scatter(Team& team, const TypedBuffer& first_out, const TypedBuffer& in, int root);
 
 }  // namespace godwit::ompi

@@ -44,6 +44,8 @@ struct State {
     Fallback<mca_coll_base_module_bcast_fn_t> broadcast;
     Fallback<mca_coll_base_module_reduce_fn_t> reduce;
     Fallback<mca_coll_base_module_allreduce_fn_t> all_reduce;
+    Fallback<mca_coll_base_module_reduce_scatter_fn_t> reduce_scatter;
+    Fallback<mca_coll_base_module_reduce_scatter_block_fn_t> reduce_scatter_block;
     Fallback<mca_coll_base_module_alltoall_fn_t> all_to_all;
     Fallback<mca_coll_base_module_allgather_fn_t> all_gather;
     std::uint8_t conditions;
@@ -103,8 +105,12 @@ bool is_simple(const Reduction& reduction) {
            std::ranges::contains(commutative, reduction.operation);
 }
 
+bool is_small(ompi_communicator_t* communicator) {
+    return ompi_comm_size(communicator) <= most_ranks_to_swap;
+}
+
 bool suits_a_swap(const TypedBuffer& block, ompi_communicator_t* communicator) {
-    return block.size() <= longest_block && ompi_comm_size(communicator) <= most_ranks_to_swap;
+    return block.size() <= longest_block && is_small(communicator);
 }
 
 int on_barrier(ompi_communicator_t* communicator, mca_coll_base_module_t* module) noexcept {
@@ -148,6 +154,46 @@ int on_all_reduce(const void* input, void* result, int count, ompi_datatype_t* t
                    [&](Team& team) { all_reduce(team, reduction); });
 }
 
+int scatter_sums(const Reduction& reduction, const int* shares, ompi_communicator_t* communicator) {
+    return as_team(communicator, MCA_COLL_BASE_TAG_REDUCE_SCATTER, false, [&](Team& team) {
+        reduce_scatter(team, reduction, {shares, static_cast<std::size_t>(team.size)});
+    });
+}
+
+int on_reduce_scatter(const void* input, void* result, const int* shares, ompi_datatype_t* type,
+                      ompi_op_t* operation, ompi_communicator_t* communicator,
+                      mca_coll_base_module_t* module) noexcept {
+    const Reduction reduction = reduction_of(input, result, 0, type, operation);
+    if (!is_simple(reduction) || holds(accelerated, module, communicator))
+        return state_of(module).reduce_scatter(input, result, shares, type, operation, communicator);
+    return scatter_sums(reduction, shares, communicator);
+}
+
+int on_reduce_scatter_block(const void* input, void* result, int share, ompi_datatype_t* type,
+                            ompi_op_t* operation, ompi_communicator_t* communicator,
+                            mca_coll_base_module_t* module) noexcept {
+    const Reduction reduction = reduction_of(input, result, 0, type, operation);
+    if (!is_simple(reduction) || holds(accelerated, module, communicator)) {
+        return state_of(module).reduce_scatter_block(input, result, share, type, operation,
+                                                     communicator);
+    }
+    std::array<int, most_ranks_to_swap> shares{};
+    shares.fill(share);
+    return scatter_sums(reduction, shares.data(), communicator);
+}
+
+// MPI_Gather and MPI_Scatter do not come here on a rank whose count is 0.
+template <auto algorithm, int tag>
+int on_rooted_blocks(const void* input, int input_count, ompi_datatype_t* input_type, void* result,
+                     int count, ompi_datatype_t* type, int root, ompi_communicator_t* communicator,
+                     mca_coll_base_module_t* /*module*/) noexcept {
+    const TypedBuffer out{input, static_cast<std::size_t>(input_count), input_type};
+    const TypedBuffer in{result, static_cast<std::size_t>(count), type};
+    const bool receives = (communicator->c_my_rank == root) == (tag == MCA_COLL_BASE_TAG_GATHER);
+    if ((receives ? in : out).size() == 0) return OMPI_SUCCESS;
+    return as_team(communicator, tag, false, [&](Team& team) { algorithm(team, out, in, root); });
+}
+
 int on_all_to_all(const void* input, int input_count, ompi_datatype_t* input_type, void* result,
                   int count, ompi_datatype_t* type, ompi_communicator_t* communicator,
                   mca_coll_base_module_t* module) noexcept {
@@ -187,6 +233,8 @@ int enable(mca_coll_base_module_t* module, ompi_communicator_t* communicator) no
         state.broadcast.take(before.coll_bcast, before.coll_bcast_module) &&
         state.reduce.take(before.coll_reduce, before.coll_reduce_module) &&
         state.all_reduce.take(before.coll_allreduce, before.coll_allreduce_module) &&
+        state.reduce_scatter.take(before.coll_reduce_scatter, before.coll_reduce_scatter_module) &&
+        state.reduce_scatter_block.take(before.coll_reduce_scatter_block, before.coll_reduce_scatter_block_module) &&
         state.all_to_all.take(before.coll_alltoall, before.coll_alltoall_module) &&
         state.all_gather.take(before.coll_allgather, before.coll_allgather_module);
     return complete ? OMPI_SUCCESS : OMPI_ERR_NOT_FOUND;
@@ -207,6 +255,8 @@ void destruct(Collectives* module) {
     module->state.broadcast.drop();
     module->state.reduce.drop();
     module->state.all_reduce.drop();
+    module->state.reduce_scatter.drop();
+    module->state.reduce_scatter_block.drop();
     module->state.all_to_all.drop();
     module->state.all_gather.drop();
 }
@@ -215,9 +265,15 @@ OBJ_CLASS_INSTANCE(Collectives, mca_coll_base_module_t, construct, destruct);
 
 }  // namespace
 
-mca_coll_base_module_t* new_collectives() {
+mca_coll_base_module_t* new_collectives(ompi_communicator_t* communicator) {
     Collectives* const module = OBJ_NEW(Collectives);
     if (module == nullptr) throw std::bad_alloc();
+    if (is_small(communicator)) {
+        module->coll_gather = on_rooted_blocks<gather, MCA_COLL_BASE_TAG_GATHER>;
+        module->coll_scatter = on_rooted_blocks<scatter, MCA_COLL_BASE_TAG_SCATTER>;
+        module->coll_reduce_scatter = on_reduce_scatter;
+        module->coll_reduce_scatter_block = on_reduce_scatter_block;
+    }
     return module;
 }
 

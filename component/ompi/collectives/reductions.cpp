@@ -44,6 +44,28 @@ public:
 
     void to_root(int root) { suits_a_star() ? by_star(root) : by_tree(root); }
 
+    // In place, a piece of the result covers only values that have been dealt by then.
+    void to_each(std::span<const int> shares) {
+        const auto most = static_cast<std::size_t>(std::ranges::max(shares));
+        const std::size_t step = std::min(most, longest_piece / width_);
+        make_scratch((1 + std::bit_width<unsigned>(leaves_)) * step * width_);
+        const Piece all = whole();
+        for (std::size_t done = 0; done < most; done += step) {
+            const auto piece_for = [&](int rank) -> Piece {
+                const auto share = static_cast<std::size_t>(shares[rank]);
+                const std::size_t offset = std::min(done, share);
+                const std::size_t start =
+                    std::ranges::fold_left(shares.first(rank), offset, std::plus());
+                return {all.values + start * width_, all.result + offset * width_,
+                        std::min(step, share - offset)};
+            };
+            const Piece own = piece_for(team_.rank);
+            Piece sum{all.values == all.result ? scratch_ : own.result, own.result, own.count};
+            deal(1, piece_for, sum.values, scratch_ + step * width_);
+            move_values(sum, sum.result);
+        }
+    }
+
 private:
     int leaf_of(int rank) const { return std::max(rank / 2, rank - pairs_); }
     int first_rank_of(int leaf) const { return leaf + std::min(leaf, pairs_); }
@@ -162,21 +184,37 @@ private:
         collect(own, 0, leaves_, own.result, scratch_ + bytes);
     }
 
-    // Sums that many leaves from `first` on. Each level of the tree takes more of `spare`.
-    void collect(const Piece& own, int first, int leaves, std::byte* into, std::byte* spare) {
-        if (leaves > 1) {
-            collect(own, first, leaves / 2, into, spare);
-            collect(own, first + leaves / 2, leaves / 2, spare, spare + own.count * width_);
-        } else {
-            fetch(own, first_rank_of(first), into);
-            if (first >= pairs_) return;
-            fetch(own, first_rank_of(first) + 1, spare);
+    // Each send lives in a stack frame of its own, and all have begun before this rank collects.
+    void deal(int distance, const auto& piece_for, std::byte* into, std::byte* spare) {
+        const int to = team_.wrapped(team_.rank + distance);
+        const Piece piece = piece_for(to);
+        if (to == team_.rank) {
+            if (piece.count != 0) collect(piece, 0, leaves_, into, spare);
+            return;
         }
-        combine(spare, into, own.count);
+        std::optional<Team::Departure> departure;
+        if (piece.count != 0) departure.emplace(team_, to, buffer(piece.values, piece.count));
+        deal(distance + 1, piece_for, into, spare);
+        if (departure) departure->finish();
     }
 
-    void fetch(Piece own, int rank, std::byte* into) {
-        rank == team_.rank ? move_values(own, into) : team_.receive(rank, buffer(into, own.count));
+    // Sums that many leaves from `first` on. Each level of the tree takes more of `spare`. Gives
+    // `into`, unless the only term is this rank's, which stays where it is.
+    std::byte* collect(const Piece& own, int first, int leaves, std::byte* into, std::byte* spare) {
+        const int half = leaves / 2;
+        const auto branch = [&](int side, std::byte* to, std::byte* rest) {
+            if (half != 0) return collect(own, first + side * half, half, to, rest);
+            const int rank = first_rank_of(first) + side;
+            if (rank == team_.rank) return own.values;
+            team_.receive(rank, buffer(to, own.count));
+            return to;
+        };
+        std::byte* const left = branch(0, into, spare);
+        if (half == 0 && first >= pairs_) return left;
+        const std::byte* const right =
+            branch(1, left == into ? spare : into, spare + own.count * width_);
+        combine(left == into ? right : left, into, own.count);
+        return into;
     }
 
     Team& team_;
@@ -195,6 +233,10 @@ void all_reduce(Team& team, const Reduction& reduction) { Reducer(team, reductio
 
 void reduce(Team& team, const Reduction& reduction, int root) {
     Reducer(team, reduction).to_root(root);
+}
+
+void reduce_scatter(Team& team, const Reduction& reduction, std::span<const int> shares) {
+    Reducer(team, reduction).to_each(shares);
 }
 
 void barrier(Team& team) {

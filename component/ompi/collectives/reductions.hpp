@@ -20,6 +20,9 @@ struct Reduction {
 void all_reduce(Team& team, const Reduction& reduction);
 // Each rank forwards a whole vector, which suits short ones only. Only the root needs a result.
 void reduce(Team& team, const Reduction& reduction, int root);
+// Each rank gets its share of the result, and sends to every other at once, so this suits small
+// teams only. `shares` takes the place of the count.
+void reduce_scatter(Team& team, const Reduction& reduction, std::span<const int> shares);
 
 void barrier(Team& team);
 

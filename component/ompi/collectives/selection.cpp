@@ -40,7 +40,7 @@ mca_coll_base_module_t* query(ompi_communicator_t* communicator, int* priority) 
             return nullptr;
         }
         *priority = priority_of_collectives;
-        return new_collectives();
+        return new_collectives(communicator);
     });
 }
 

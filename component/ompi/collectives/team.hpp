@@ -32,48 +32,57 @@ public:
     // The call's result. Ranks that disagree about a count can overflow a receive.
     int error() const { return error_; }
 
-    // A send and a receive that run side by side until `finish`.
-    class Exchange : Pinned {
+    // A send that runs until `finish`. One that leaves at once needs no operation.
+    class Departure : Pinned {
     public:
-        [[gnu::always_inline]] Exchange(Team& team, int to, const Buffer& out, int from,
-                                        const Buffer& in)
-            : team_(team) {
+        [[gnu::always_inline]] Departure(Team& team, int to, const Buffer& out) {
             const Locked locked;
-            team.start(send_, to, out);
-            team.start(receive_, from, in);
+            Engine& engine = pml().engine;
+            if (out.contiguous() &&
+                engine.send_brief(team.queues_, Rank{to}, team.tag_, {out.data, out.size}))
+                [[likely]]
+                return;
+            send_.emplace();
+            send_->buffer = out;
+            send_->tag = team.tag_;
+            engine.start(team.queues_, Rank{to}, *send_);
         }
 
         [[gnu::always_inline]] void finish() {
-            team_.finish(receive_);
             if (send_) send_->wait();
         }
 
     private:
-        Team& team_;
         std::optional<Awaited<Send>> send_;
+    };
+
+    // A receive that runs until `finish`.
+    class Arrival : Pinned {
+    public:
+        [[gnu::always_inline]] Arrival(Team& team, int from, const Buffer& in) : team_(team) {
+            const Locked locked;
+            describe_receive(receive_, in, pattern_of(from, static_cast<int>(team.tag_)),
+                             team.queues_);
+            pml().engine.start(receive_);
+        }
+
+        [[gnu::always_inline]] void finish() {
+            receive_.wait();
+            team_.check_fit(receive_.status, receive_.buffer);
+        }
+
+    private:
+        Team& team_;
         Awaited<Receive> receive_;
     };
 
+    void send(int to, const Buffer& out) { Departure(*this, to, out).finish(); }
+    void receive(int from, const Buffer& in) { Arrival(*this, from, in).finish(); }
+
     [[gnu::always_inline]] void exchange(int peer, const Buffer& out, const Buffer& in) {
-        Exchange(*this, peer, out, peer, in).finish();
-    }
-
-    void send(int to, const Buffer& out) {
-        std::optional<Awaited<Send>> operation;
-        {
-            const Locked locked;
-            start(operation, to, out);
-        }
-        if (operation) operation->wait();
-    }
-
-    void receive(int from, const Buffer& in) {
-        Awaited<Receive> operation;
-        {
-            const Locked locked;
-            start(operation, from, in);
-        }
-        finish(operation);
+        Departure departure(*this, peer, out);
+        Arrival(*this, peer, in).finish();
+        departure.finish();
     }
 
     void copy_own(const Buffer& out, const Buffer& in) {
@@ -82,29 +91,6 @@ public:
     }
 
 private:
-    // A message that leaves at once needs no operation.
-    [[gnu::always_inline]] void start(std::optional<Awaited<Send>>& operation, int to,
-                                      const Buffer& out) {
-        Engine& engine = pml().engine;
-        if (out.contiguous() && engine.send_brief(queues_, Rank{to}, tag_, {out.data, out.size}))
-            [[likely]]
-            return;
-        operation.emplace();
-        operation->buffer = out;
-        operation->tag = tag_;
-        engine.start(queues_, Rank{to}, *operation);
-    }
-
-    [[gnu::always_inline]] void start(Receive& operation, int from, const Buffer& in) {
-        describe_receive(operation, in, pattern_of(from, static_cast<int>(tag_)), queues_);
-        pml().engine.start(operation);
-    }
-
-    [[gnu::always_inline]] void finish(Awaited<Receive>& operation) {
-        operation.wait();
-        check_fit(operation.status, operation.buffer);
-    }
-
     void check_fit(const Status& message, const Buffer& in) {
         if (const int code = error_of(message, in.size)) error_ = code;
     }

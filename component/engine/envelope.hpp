@@ -25,6 +25,12 @@ struct Signature {
     Rank source{};
     Tag tag{};
 
+    // Built as one word, because matching soon reads it as one: two stores would stall that load.
+    static Signature of(Rank source, Tag tag) {
+        static_assert(std::endian::native == std::endian::little);
+        return std::bit_cast<Signature>(std::uint64_t{static_cast<std::uint32_t>(tag)} << 32 |
+                                        static_cast<std::uint32_t>(source));
+    }
     std::uint64_t key() const { return std::bit_cast<std::uint64_t>(*this); }
 
     bool accepts(Signature message) const {

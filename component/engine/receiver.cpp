@@ -18,7 +18,7 @@ namespace godwit {
     Slot& slot = slots_[slot_in(label)];
     const Tag tag = tag_in(label);
     Matcher& queues = matcher(slot, tag);
-    const Status status{{slot.source, tag}, size};
+    const Status status{Signature::of(slot.source, tag), size};
     const bool runs_low = !allowance_.spend(cost_of(size));
     if (!allowance_.covers(0)) fail_protocol("more eager data than it had credit for");
 

@@ -31,6 +31,12 @@ void accept_assertions(ompi_communicator_t* handle) {
     }
 }
 
+// Nothing frees a predefined communicator, so it counts a request that is not there, and real ones
+// then never take or drop a reference.
+std::size_t standing_requests(ompi_communicator_t* handle) {
+    return OMPI_COMM_IS_INTRINSIC(handle) ? 1 : 0;
+}
+
 int add_comm(ompi_communicator_t* handle) noexcept {
     return guarded([&] {
         accept_assertions(handle);
@@ -39,6 +45,7 @@ int add_comm(ompi_communicator_t* handle) noexcept {
         handle->c_pml_comm = reinterpret_cast<decltype(handle->c_pml_comm)>(
             &pml().engine.add_communicator(context_of(*handle), Rank{handle->c_my_rank},
                                            handle->c_remote_group->grp_proc_count, handle));
+        communicator_of(handle).requests += standing_requests(handle);
         return OMPI_SUCCESS;
     });
 }
@@ -49,7 +56,7 @@ int del_comm(ompi_communicator_t* handle) noexcept {
             const Locked locked;
             // MPI_Finalize deletes even those with requests, which go with the engine instead.
             Communicator& communicator = communicator_of(handle);
-            if (communicator.requests == 0) pml().engine.remove_communicator(communicator);
+            if (communicator.requests == standing_requests(handle)) pml().engine.remove_communicator(communicator);
         }
         handle->c_pml_comm = nullptr;
         return OMPI_SUCCESS;

@@ -49,10 +49,7 @@ inline Communicator& communicator_of(ompi_communicator_t* communicator) {
 
 inline Signature pattern_of(int source, int tag) {
     static_assert(Rank{MPI_ANY_SOURCE} == any_source && Tag{MPI_ANY_TAG} == any_tag);
-    // Built as one word, because matching soon reads it as one: two stores would stall that load.
-    static_assert(std::endian::native == std::endian::little);
-    return std::bit_cast<Signature>(std::uint64_t{static_cast<std::uint32_t>(tag)} << 32 |
-                                    static_cast<std::uint32_t>(source));
+    return Signature::of(Rank{source}, Tag{tag});
 }
 
 // Open MPI's own exchange does not release, so on a weakly ordered CPU a waiting thread could see

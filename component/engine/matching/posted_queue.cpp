@@ -29,31 +29,30 @@ Signature with_wildcards(Signature message, unsigned wildcards) {
     index_->by_pattern.push_back(receive.pattern.key(), receive);
 }
 
-[[gnu::always_inline]] inline void PostedQueue::forget_indexed(Receive& receive) {
+[[gnu::always_inline]] inline void PostedQueue::forget_indexed(Receive& receive, unsigned wildcards) {
     receive.stamp = Receive::not_posted;
-    --index_->per_wildcards[wildcards_of(receive.pattern)];
+    --index_->per_wildcards[wildcards];
     --indexed_;
 }
 
 [[gnu::always_inline]] inline Receive* PostedQueue::take_indexed(Signature message) {
     const Receive* oldest = nullptr;
-    Signature pattern = message;
+    unsigned best = 0;
 #pragma GCC unroll 4
     for (unsigned wildcards = 0; wildcards <= (wild_source | wild_tag); ++wildcards) {
         const std::size_t count = index_->per_wildcards[wildcards];
         if (count == 0) continue;
-        const Signature candidate = with_wildcards(message, wildcards);
         if (count == indexed_) {
-            pattern = candidate;
+            best = wildcards;
             break;
         }
-        const Receive* const found = index_->by_pattern.front(candidate.key());
+        const Receive* const found = index_->by_pattern.front(with_wildcards(message, wildcards).key());
         if (found == nullptr || (oldest != nullptr && oldest->stamp < found->stamp)) continue;
         oldest = found;
-        pattern = candidate;
+        best = wildcards;
     }
-    Receive* const receive = index_->by_pattern.pop_front(pattern.key());
-    if (receive != nullptr) forget_indexed(*receive);
+    Receive* const receive = index_->by_pattern.pop_front(with_wildcards(message, best).key());
+    if (receive != nullptr) forget_indexed(*receive, best);
     return receive;
 }
 
@@ -82,7 +81,7 @@ void PostedQueue::erase(Receive& receive) {
     if (&receive == recent_.next) return take_next_in_line(receive);
     while (receive.stamp == Receive::recent) index_oldest();
     index_->by_pattern.erase(receive.pattern.key(), receive);
-    forget_indexed(receive);
+    forget_indexed(receive, wildcards_of(receive.pattern));
 }
 
 }  // namespace godwit

@@ -66,7 +66,7 @@ private:
 
     Receive* search(Signature message);
     Receive* take_indexed(Signature message);
-    void forget_indexed(Receive& receive);
+    void forget_indexed(Receive& receive, unsigned wildcards);
     void index_oldest();
 
     Link<> recent_;

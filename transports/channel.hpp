@@ -94,8 +94,9 @@ public:
         return send_part(label, {}, payload);
     }
 
-    // Copies `arrived`, a lasting payload from this peer, to `target`, and sends `payload`, of the
-    // same length, in its place. False if it has done neither, and `arrived` is then still valid.
+    // Copies `arrived` to `target`, and sends `payload`, of the same length, in its place.
+    // `arrived` is a lasting payload from this peer, perhaps over another transport. False if this
+    // has done neither, and `arrived` is then still valid.
     virtual bool trade(Bytes /*arrived*/, std::byte* /*target*/, Label /*label*/,
                        Bytes /*payload*/) {
         return false;

@@ -63,7 +63,7 @@ public:
     explicit Outlet(Commons& shared) : commons(shared) {}
 
     Commons& commons;
-    Route route;  // chosen before the first advance or send
+    Route route;               // chosen before the first advance or send
     bool is_crossing = false;  // streams were taking turns at the last advance
 
     void wake() {

@@ -56,7 +56,8 @@ int del_comm(ompi_communicator_t* handle) noexcept {
             const Locked locked;
             // MPI_Finalize deletes even those with requests, which go with the engine instead.
             Communicator& communicator = communicator_of(handle);
-            if (communicator.requests == standing_requests(handle)) pml().engine.remove_communicator(communicator);
+            if (communicator.requests == standing_requests(handle))
+                pml().engine.remove_communicator(communicator);
         }
         handle->c_pml_comm = nullptr;
         return OMPI_SUCCESS;

@@ -36,7 +36,7 @@ private:
 
     std::atomic<unsigned> idle_polls_{0};
     std::atomic<unsigned> patience_{patience_alone};
-    std::atomic<unsigned> lone_yields_{0};  // in a row
+    std::atomic<unsigned> lone_yields_{0};     // in a row
     std::atomic<unsigned> short_switches_{0};  // since it last was alone, or beside a worker
 };
 

@@ -42,6 +42,40 @@ double all_to_all(const Trial& trial) {
     });
 }
 
+double gather(const Trial& trial) {
+    Stamp* out = trial.outgoing(trial.size);
+    Stamp* in = trial.incoming(trial.size * trial.ranks);
+    return trial.time_per(1, [&](std::size_t round) {
+        const int root = static_cast<int>(round % trial.ranks);
+        write_payload(out, trial.size, round);
+        MPI_Gather(out, trial.count(), MPI_BYTE, in, trial.count(), MPI_BYTE, root, MPI_COMM_WORLD);
+        if (trial.rank == root) check_payload(in, trial.size * trial.ranks, round);
+    });
+}
+
+double scatter(const Trial& trial) {
+    Stamp* out = trial.outgoing(trial.size * trial.ranks);
+    Stamp* in = trial.incoming(trial.size);
+    return trial.time_per(1, [&](std::size_t round) {
+        const int root = static_cast<int>(round % trial.ranks);
+        if (trial.rank == root) write_payload(out, trial.size * trial.ranks, round);
+        MPI_Scatter(out, trial.count(), MPI_BYTE, in, trial.count(), MPI_BYTE, root,
+                    MPI_COMM_WORLD);
+        check_payload(in, trial.size, round);
+    });
+}
+
+double reduce_scatter(const Trial& trial) {
+    const std::vector shares(trial.ranks, trial.count());
+    Stamp* out = trial.outgoing(trial.size * trial.ranks);
+    Stamp* in = trial.incoming(trial.size);
+    return trial.time_per(1, [&](std::size_t round) {
+        write_payload(out, trial.size * trial.ranks, round);
+        MPI_Reduce_scatter(out, in, shares.data(), MPI_BYTE, MPI_BOR, MPI_COMM_WORLD);
+        check_payload(in, trial.size, round);
+    });
+}
+
 }  // namespace
 
 std::vector<Pattern> collective_patterns() {
@@ -53,6 +87,12 @@ std::vector<Pattern> collective_patterns() {
         {"crowd-barrier", &crowd_job, barrier, {0}, false},
         {"crowd-allreduce", &crowd_job, all_reduce, {8, 65536}},
         {"crowd-alltoall", &crowd_job, all_to_all, {1000}},
+        {"gather", &pair_job, gather, {}},
+        {"scatter", &pair_job, scatter, {}},
+        {"reduce-scatter", &pair_job, reduce_scatter, {}},
+        {"crowd-gather", &crowd_job, gather, {}},
+        {"crowd-scatter", &crowd_job, scatter, {}},
+        {"crowd-reduce-scatter", &crowd_job, reduce_scatter, {}},
     };
 }
 

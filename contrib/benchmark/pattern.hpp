@@ -81,7 +81,7 @@ struct Pattern {
     const Job* job;
     // Seconds per message, or per exchange or collective call.
     double (*run)(const Trial&);
-    std::vector<std::size_t> sizes;
+    std::vector<std::size_t> sizes;  // with none, it runs only under --sizes
     // Otherwise they are queue depths or thread counts, which --sizes leaves alone.
     bool sizes_are_bytes = true;
 };

@@ -141,6 +141,22 @@ void gather_at_all(Device& device, std::size_t size) {
     require(pattern_length(blocks, size) == blocks.size(), "wrong data in blocks of ", size);
 }
 
+void scatter_and_gather(Device& device, std::size_t size) {
+    watch("scatter and gather");
+    const int count = static_cast<int>(size);
+    std::vector<std::byte> blocks(size * job.size);
+    const auto dealt = device.allocate(blocks.size() + 1);
+    const auto own = device.allocate(size + 1);
+    const auto collected = device.allocate(blocks.size() + 1);
+    write_pattern(blocks, size + 1);
+    device.copy(dealt.get(), blocks.data(), blocks.size());
+    MPI_Scatter(dealt.get(), count, MPI_BYTE, own.get(), count, MPI_BYTE, job.size - 1, job.comm);
+    MPI_Gather(own.get(), count, MPI_BYTE, collected.get(), count, MPI_BYTE, 0, job.comm);
+    if (job.rank != 0) return;
+    device.copy(blocks.data(), collected.get(), blocks.size());
+    require(pattern_length(blocks, size + 1) == blocks.size(), "wrong data in blocks of ", size);
+}
+
 // Only the datatype tells that the data is on the device. Fragments end inside its elements.
 void exchange_by_absolute_address(Device& device) {
     watch("absolute address");
@@ -177,6 +193,7 @@ int main(int argc, char** argv) {
     for (const std::size_t size : typical_sizes()) {
         broadcast(*device, size);
         gather_at_all(*device, size);
+        scatter_and_gather(*device, size);
         if (only_collectives) continue;
         exchange_between_all_places(*device, size);
         pass_around_the_ring(*device, size);

@@ -2,6 +2,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 #include <random>
 #include <thread>
 
@@ -92,6 +93,40 @@ TEST(HeavyTeams, ReduceHasTheSameBracketsAtEveryRoot) {
     });
 }
 
+// Shares above 32,768 doubles go in pieces.
+TEST(HeavyTeams, ReduceScatterHasTheSameBracketsForAnyShares) {
+    on_each_team([](Team team) {
+        if (team.size > 16) return;
+        const int most = team.size <= 4 ? 70'001 : 700;
+        for (const std::array cycle : {std::array{1, 1, 1}, std::array{most, most, most},
+                                       std::array{0, most, 3}, std::array{most / 2, 0, most}}) {
+            note("shares of ", cycle[0], ", ", cycle[1], " and ", cycle[2], " on ", team.size);
+            std::vector<int> shares(team.size);
+            for (int rank = 0; rank < team.size; ++rank) shares[rank] = cycle[rank % 3];
+            const int count = std::reduce(shares.begin(), shares.end());
+            const int start = std::reduce(shares.begin(), shares.begin() + team.rank);
+            const int share = shares[team.rank];
+            const auto sum = [&](const void* terms, double* sums) {
+                cycle[0] == cycle[1]
+                    ? MPI_Reduce_scatter_block(terms, sums, share, MPI_DOUBLE, MPI_SUM, team.comm)
+                    : MPI_Reduce_scatter(terms, sums, shares.data(), MPI_DOUBLE, MPI_SUM,
+                                         team.comm);
+            };
+            const std::vector all = documented_sum(team.size, count);
+            std::vector expected(all.begin() + start, all.begin() + start + share);
+            std::vector terms = terms_of(team.rank, count);
+            std::vector sums(share + 1, -1.0);
+            sum(terms.data(), sums.data());
+            EXPECT_TRUE(terms == terms_of(team.rank, count));
+            sum(MPI_IN_PLACE, terms.data());
+            terms.resize(share);
+            EXPECT_TRUE(terms == expected);
+            expected.push_back(-1);
+            EXPECT_TRUE(sums == expected);
+        }
+    });
+}
+
 // The larger of 0.0 and -0.0, or of a number and a NaN, is whichever comes in a certain place.
 TEST(HeavyTeams, AllRanksGetTheSameBits) {
     on_each_team([](Team team) {
@@ -122,6 +157,13 @@ TEST(HeavyTeams, OrderedOperationsAndPaddedTypesGoToOpenMpi) {
         std::vector ranks(count, team.rank);
         MPI_Allreduce(MPI_IN_PLACE, ranks.data(), count, MPI_INT, keep_left, team.comm);
         EXPECT_TRUE(ranks == std::vector(count, 0));
+        ranks.assign(team.size, team.rank);
+        int share = -1;
+        MPI_Reduce_scatter_block(ranks.data(), &share, 1, MPI_INT, keep_left, team.comm);
+        EXPECT_EQ(share, 0);
+        MPI_Reduce_scatter(MPI_IN_PLACE, ranks.data(), std::vector(team.size, 1).data(), MPI_INT,
+                           keep_left, team.comm);
+        EXPECT_EQ(ranks[0], 0);
 
         using Located = std::pair<double, int>;
         std::vector places(count, Located{team.rank / 2.0, team.rank});
@@ -234,6 +276,63 @@ TEST(HeavyTeams, AllgatherBetweenLayouts) {
                       in_place ? MPI_DATATYPE_NULL : out.type(), in.data(), count, in.type(),
                       team.comm);
         EXPECT_TRUE(in == expected);
+    });
+}
+
+// What a rank does not use is null, as MPI allows.
+TEST(HeavyTeams, GatherBetweenLayouts) {
+    on_each_kind_of_row([](Team team, int count, bool in_place, Row out, Row in, Row expected) {
+        const int root = (count + (in_place ? 1 : 0)) % team.size;
+        in_place &= team.rank == root;
+        in_place ? in.put(root, root, root) : out.put(0, team.rank, root);
+        if (team.rank != root) {
+            MPI_Gather(out.data(), count, out.type(), nullptr, 0, MPI_DATATYPE_NULL, root,
+                       team.comm);
+            return;
+        }
+        for (int peer = 0; peer < team.size; ++peer) expected.put(peer, peer, root);
+        MPI_Gather(in_place ? MPI_IN_PLACE : out.data(), in_place ? 0 : count,
+                   in_place ? MPI_DATATYPE_NULL : out.type(), in.data(), count, in.type(), root,
+                   team.comm);
+        EXPECT_TRUE(in == expected);
+    });
+}
+
+TEST(HeavyTeams, ScatterBetweenLayouts) {
+    on_each_kind_of_row([](Team team, int count, bool in_place, Row out, Row in, Row expected) {
+        const int root = (count + (in_place ? 1 : 0)) % team.size;
+        in_place &= team.rank == root;
+        if (!in_place) expected.put(0, root, team.rank);
+        if (team.rank == root) {
+            for (int peer = 0; peer < team.size; ++peer) out.put(peer, root, peer);
+            MPI_Scatter(out.data(), count, out.type(), in_place ? MPI_IN_PLACE : in.data(),
+                        in_place ? 0 : count, in_place ? MPI_DATATYPE_NULL : in.type(), root,
+                        team.comm);
+        } else {
+            MPI_Scatter(nullptr, 0, MPI_DATATYPE_NULL, in.data(), count, in.type(), root,
+                        team.comm);
+        }
+        EXPECT_TRUE(in == expected);
+    });
+}
+
+// A rank whose count is 0 leaves these calls before coll/godwit sees them.
+TEST(HeavyTeams, NoDataLeavesNoMessageBehind) {
+    const auto empty = Datatype::make(MPI_Type_contiguous, 0, MPI_INT);
+    on_each_team([&](Team team) {
+        if (team.size > 16) return;
+        std::vector ranks(team.size, -1);
+        int own = team.rank;
+        for (int root = 0; root < team.size; ++root) {
+            const int count = team.rank % 2;
+            MPI_Gather(&own, count, empty.get(), ranks.data(), count, empty.get(), root, team.comm);
+            MPI_Scatter(ranks.data(), count, empty.get(), &own, count, empty.get(), root,
+                        team.comm);
+        }
+        MPI_Gather(&own, 1, MPI_INT, ranks.data(), 1, MPI_INT, 0, team.comm);
+        own = -1;
+        MPI_Scatter(ranks.data(), 1, MPI_INT, &own, 1, MPI_INT, 0, team.comm);
+        EXPECT_EQ(own, team.rank);
     });
 }
 

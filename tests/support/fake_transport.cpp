@@ -91,6 +91,11 @@ public:
         reserver = nullptr;
     }
 
+    bool has_lent(Bytes payload) const {
+        return !lent_.empty() && payload.data() == lent_.data() + 1;
+    }
+    void lend_again(Bytes payload) { std::ranges::copy(payload, lent_.begin() + 1); }
+
     std::uint64_t some_time_soon() {
         return now + network.random_.between(0, network.options.longest_delay);
     }
@@ -183,6 +188,19 @@ public:
     bool send_crossing(Label label, Bytes& payload) override {
         ++network_.statistics_.crossing_attempts;
         return Channel::send_crossing(label, payload);
+    }
+
+    bool trade(Bytes arrived, std::byte* target, Label label, Bytes payload) override {
+        hold_to(payload.size() == arrived.size(), "a packet is traded for one as long");
+        if (!transport_.has_lent(arrived) || network_.random_.percent(30)) return false;
+        const Blob kept = blob_of(arrived);
+        if (!send(label, payload)) {
+            transport_.lend_again(kept);
+            return false;
+        }
+        std::ranges::copy(kept, target);
+        ++network_.statistics_.trades;
+        return true;
     }
 
     void begin_batch() override { transport_.enter(); }

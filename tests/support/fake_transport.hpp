@@ -48,6 +48,7 @@ struct FakeStatistics {
     std::size_t packets = 0;
     std::size_t packet_bytes = 0;
     std::size_t crossing_attempts = 0;
+    std::size_t trades = 0;
     std::size_t get_bytes = 0;
     std::size_t put_bytes = 0;
     std::size_t denials = 0;

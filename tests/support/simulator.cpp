@@ -79,6 +79,7 @@ public:
         const FakeStatistics& statistics = world_.statistics();
         result_.rma_bytes = statistics.get_bytes + statistics.put_bytes;
         result_.denials = statistics.denials;
+        result_.trades = statistics.trades;
         return result_;
     }
 

@@ -10,6 +10,7 @@ struct SimulationResult {
     std::uint64_t cancelled = 0;
     std::uint64_t rma_bytes = 0;
     std::uint64_t denials = 0;
+    std::uint64_t trades = 0;
 };
 
 // Runs a random MPI program on several engines, with settings, transports, faults and a schedule

@@ -82,7 +82,7 @@ std::deque<Packet>& TestHost::received_from(ProcessId peer) {
 bool TestHost::Mailbox::deliver(Label label, Bytes payload) {
     host.check_caller();
     if (!host.polling_) throw std::logic_error("the transport delivered a packet outside poll");
-    packets.push_back({label, blob_of(payload)});
+    packets.push_back({label, blob_of(payload), payload});
     ++host.deliveries_;
     return host.patient_;
 }

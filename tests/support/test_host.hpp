@@ -20,6 +20,7 @@ Parameters parameters_from_environment(const TransportInfo& info);
 struct Packet {
     Label label;
     Blob payload;
+    Bytes original;  // valid only for as long as Label::lasting says
 };
 
 // Stands in for the engine of one process: owns a transport and keeps what it delivers. Throws

@@ -88,9 +88,9 @@ private:
     std::uint32_t open_ = 0;
     unsigned wide_courts_ = 0;                          // that were asked for
     std::array<std::uint32_t, slab_count> holders_{1};  // the pool itself holds the open slab
-    std::size_t allocated_ = 0;  // bytes from the start
-    std::vector<std::uint32_t> free_;  // the last one freed is at the back
-    IntrusiveList<Tenancy> tenants_;   // those with leases
+    std::size_t allocated_ = 0;                         // bytes from the start
+    std::vector<std::uint32_t> free_;                   // the last one freed is at the back
+    IntrusiveList<Tenancy> tenants_;                    // those with leases
 };
 
 }  // namespace godwit::shm

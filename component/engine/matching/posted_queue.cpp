@@ -29,7 +29,8 @@ Signature with_wildcards(Signature message, unsigned wildcards) {
     index_->by_pattern.push_back(receive.pattern.key(), receive);
 }
 
-[[gnu::always_inline]] inline void PostedQueue::forget_indexed(Receive& receive, unsigned wildcards) {
+[[gnu::always_inline]] inline void PostedQueue::forget_indexed(Receive& receive,
+                                                               unsigned wildcards) {
     receive.stamp = Receive::not_posted;
     --index_->per_wildcards[wildcards];
     --indexed_;
@@ -46,7 +47,8 @@ Signature with_wildcards(Signature message, unsigned wildcards) {
             best = wildcards;
             break;
         }
-        const Receive* const found = index_->by_pattern.front(with_wildcards(message, wildcards).key());
+        const Receive* const found =
+            index_->by_pattern.front(with_wildcards(message, wildcards).key());
         if (found == nullptr || (oldest != nullptr && oldest->stamp < found->stamp)) continue;
         oldest = found;
         best = wildcards;

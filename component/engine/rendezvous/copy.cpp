@@ -41,7 +41,8 @@ bool CopyReceiver::on_data(Label label, Bytes payload) {
     auto fetch = fetches_.begin();
     // The oldest can have all its data and still be waiting for a get.
     if (mover_ && fetch->done == fetch->length) ++fetch;
-    if (fetch == fetches_.end() || static_cast<std::uint32_t>(fetch->number) != label.word) return true;
+    if (fetch == fetches_.end() || static_cast<std::uint32_t>(fetch->number) != label.word)
+        return true;
     if (payload.size() > fetch->length - fetch->done) fail_protocol("more data than was asked for");
     const Buffer& buffer = fetch->receive.buffer;
     const std::size_t coming = std::max(fetch->length, outlet_.commons.backlog.bytes());
@@ -108,8 +109,8 @@ bool stream_copy(Outlet& outlet, Source& source) {
     CopyRequest& rest = *source.copy;
     const std::size_t turn_end = rest.begin + stream_turn;
     while (rest.begin < rest.end) {
-        if (rest.begin >= turn_end ||
-            !outlet.push(label_for(rest), {}, source.send.buffer, rest.begin, rest.end, outlet.is_crossing)) {
+        if (rest.begin >= turn_end || !outlet.push(label_for(rest), {}, source.send.buffer,
+                                                   rest.begin, rest.end, outlet.is_crossing)) {
             return false;
         }
     }

@@ -165,7 +165,8 @@ int on_reduce_scatter(const void* input, void* result, const int* shares, ompi_d
                       mca_coll_base_module_t* module) noexcept {
     const Reduction reduction = reduction_of(input, result, 0, type, operation);
     if (!is_simple(reduction) || holds(accelerated, module, communicator))
-        return state_of(module).reduce_scatter(input, result, shares, type, operation, communicator);
+        return state_of(module).reduce_scatter(input, result, shares, type, operation,
+                                               communicator);
     return scatter_sums(reduction, shares, communicator);
 }
 
@@ -234,7 +235,8 @@ int enable(mca_coll_base_module_t* module, ompi_communicator_t* communicator) no
         state.reduce.take(before.coll_reduce, before.coll_reduce_module) &&
         state.all_reduce.take(before.coll_allreduce, before.coll_allreduce_module) &&
         state.reduce_scatter.take(before.coll_reduce_scatter, before.coll_reduce_scatter_module) &&
-        state.reduce_scatter_block.take(before.coll_reduce_scatter_block, before.coll_reduce_scatter_block_module) &&
+        state.reduce_scatter_block.take(before.coll_reduce_scatter_block,
+                                        before.coll_reduce_scatter_block_module) &&
         state.all_to_all.take(before.coll_alltoall, before.coll_alltoall_module) &&
         state.all_gather.take(before.coll_allgather, before.coll_allgather_module);
     return complete ? OMPI_SUCCESS : OMPI_ERR_NOT_FOUND;

@@ -38,9 +38,8 @@ public:
         [[gnu::always_inline]] Departure(Team& team, int to, const Buffer& out) {
             const Locked locked;
             Engine& engine = pml().engine;
-            if (out.contiguous() &&
-                engine.send_brief(team.queues_, Rank{to}, team.tag_, {out.data, out.size}))
-                [[likely]]
+            if (out.contiguous() && engine.send_brief(team.queues_, Rank{to}, team.tag_,
+                                                      {out.data, out.size})) [[likely]]
                 return;
             send_.emplace();
             send_->buffer = out;

@@ -141,6 +141,22 @@ TEST(Copy, ALongCopyHasNoSeamAtAnyLength) {
     }
 }
 
+TEST(Copy, ACopyThroughEmptiesAndRefillsItsRangeOnly) {
+    for (const std::size_t shift : {0, 1, 16, 63}) {
+        for (std::size_t count = 0; count < 11 * cache_line; ++count) {
+            Canvas target;
+            Canvas middle;
+            const std::size_t at = Canvas::start + shift;
+            std::ranges::copy(pattern(1, count), &middle.actual[at]);
+            copy_through(&target.actual[5], &middle.actual[at], pattern(2, count).data(), count);
+            target.expect(5, pattern(1, count));
+            middle.expect(at, pattern(2, count));
+            ASSERT_TRUE(target.actual == target.expected && middle.actual == middle.expected)
+                << count << " bytes at " << shift;
+        }
+    }
+}
+
 TEST(Copy, APaddedStreamFillsItsOwnLinesOnly) {
     const std::array<std::byte, 12 * cache_line> zeros{};
     for (const std::size_t before : {0, 1, 32, 64, 65, 128}) {

@@ -111,6 +111,42 @@ TEST_F(ShmTurns, CrossingStreamsSwapCourtsUntilOneEndStops) {
     EXPECT_EQ(swap(), 2U);
 }
 
+TEST_F(ShmTurns, OnlyAPacketInTheNextCourtIsTraded) {
+    TestHost& peer = add_host();
+    if (play(peer, 1, 8 * KiB, true) != 2) GTEST_SKIP() << "wide courts need Linux 5.14";
+    constexpr std::size_t size = 9001;
+    const auto arrival = [](TestHost& to, TestHost& from) {
+        to.hurry();
+        std::deque<Packet>& packets = to.received_from(from.id());
+        packets.clear();
+        poll_until({&to}, "a packet", [&] { return !packets.empty(); });
+        return packets.front();
+    };
+    const auto cross = [](TestHost& from, TestHost& to, std::uint64_t id) {
+        Bytes payload = pattern(id, size);
+        EXPECT_TRUE(from.channel(to).send_crossing({}, payload) && payload.empty());
+    };
+    Blob target(size);
+    const auto trade = [&](TestHost& from, TestHost& to, std::uint32_t id) {
+        return from.channel(to).trade(arrival(from, to).original, target.data(), {.word = id},
+                                      pattern(id, size));
+    };
+
+    cross(peer, host, 0);
+    EXPECT_FALSE(trade(host, peer, 99)) << "its own court comes first";
+    cross(host, peer, 1);
+    cross(host, peer, 2);
+    ASSERT_TRUE(trade(peer, host, 3));
+    EXPECT_TRUE(same_bytes(target, pattern(1, size)));
+    ASSERT_TRUE(trade(host, peer, 4));
+    EXPECT_TRUE(same_bytes(target, pattern(3, size)));
+    for (const std::uint32_t id : {2, 4}) {
+        const Packet packet = arrival(peer, host);
+        EXPECT_TRUE(same_bytes(packet.payload, pattern(id, size)));
+        EXPECT_EQ(packet.label.word, id == 4 ? id : 0);
+    }
+}
+
 TEST_F(ShmTurns, CrossingStreamsDoNotWaitForNarrowCourts) {
     for (unsigned other = 0; other < most_wide_courts; ++other) play(add_host(), 1, 4 * KiB, false);
     TestHost& peer = add_host();

@@ -218,6 +218,26 @@ TEST(Rendezvous, StreamsTakeTurnsOnlyIfBothFlowAndTheRankWaitsOnItsOwnCore) {
     EXPECT_FALSE(takes_turns(true, Caller::waits, true));
 }
 
+TEST(Rendezvous, CrossingStreamsOfUnequalLengthsTradePackets) {
+    for (std::uint64_t seed = 0; seed < 8; ++seed) {
+        World world(over({.seed = seed, .window = 2, .short_rooms = seed % 2 != 0}, "copy"));
+        for (int rank = 0; rank < 2; ++rank) {
+            world[rank].caller = Caller::waits;
+            for (int tag = 0; tag < 3; ++tag) {
+                const std::size_t size = 50'001 + 30'000 * ((rank + tag) % 2);
+                world[rank].send(1 - rank, tag, size);
+                world[1 - rank].receive(rank, tag, size);
+            }
+        }
+        world.settle();
+        for (int rank = 0; rank < 2; ++rank) {
+            for (int tag = 0; tag < 3; ++tag)
+                EXPECT_TRUE(world[1 - rank].receives[tag].got(world[rank].sends[tag])) << seed;
+        }
+        EXPECT_GT(world.statistics().trades, 0U) << seed;
+    }
+}
+
 TEST(Eager, AReceiveCanBeCancelledUntilItIsMatched) {
     World world;
     TestReceive& withdrawn = world[1].receive(-1, -1, 8);

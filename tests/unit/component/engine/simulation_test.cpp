@@ -33,11 +33,13 @@ TEST(Simulator, SeedsReplayAndReachTheRarePaths) {
         total.cancelled += result.cancelled;
         total.rma_bytes += result.rma_bytes;
         total.denials += result.denials;
+        total.trades += result.trades;
     }
     EXPECT_GT(total.received, 1000U);
     EXPECT_GT(total.cancelled, 10U);
     EXPECT_GT(total.rma_bytes, 1 * MiB);
     EXPECT_GT(total.denials, 0U);
+    EXPECT_GT(total.trades, 0U);
 }
 
 class Footprint : public testing::Test {

@@ -83,6 +83,7 @@ Peer& Engine::resolve(Communicator& communicator, Rank destination) {
 
 void Engine::connect(Peer& peer) {
     if (peer.route.channel != nullptr) return;
+    end_any_loan();
     peer.route = choose_route(lanes_, commons_.settings, commons_.runtime, job_.self, peer.id);
     peer.sender.open();
 }

@@ -238,6 +238,20 @@ TEST(Rendezvous, CrossingStreamsOfUnequalLengthsTradePackets) {
     }
 }
 
+TEST(Eager, AProbedMessageSurvivesANewConnection) {
+    int loans = 0;
+    for (std::uint64_t seed = 0; seed < 8; ++seed) {
+        World world({.ranks = 3, .fakes = {{.seed = seed}}});
+        ASSERT_EQ(world[1].probe(0, 0, 0), nullptr);
+        const TestSend& send = world[0].send(1, 0, 51);
+        world[1].progress();
+        loans += world[1].engine().commons().loan.message != nullptr ? 1 : 0;
+        world[1].send(2, 0, 8);
+        EXPECT_TRUE(world[1].receive(0, 0, 51).got(send)) << seed;
+    }
+    EXPECT_GT(loans, 0);
+}
+
 TEST(Eager, AReceiveCanBeCancelledUntilItIsMatched) {
     World world;
     TestReceive& withdrawn = world[1].receive(-1, -1, 8);

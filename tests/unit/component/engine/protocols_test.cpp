@@ -238,6 +238,26 @@ TEST(Rendezvous, CrossingStreamsOfUnequalLengthsTradePackets) {
     }
 }
 
+// Each transport's poll can leave a packet for a trade.
+TEST(Rendezvous, StreamsCrossOverTwoTransportsAtOnce) {
+    FakeOptions upward{.name = "upward", .window = 1};
+    upward.capabilities.latency_ns = 1;
+    upward.reach = [](ProcessId self, ProcessId peer) {
+        return peer > self ? Reach{} : Reach{Reach::Verdict::no, "downward"};
+    };
+    World world(
+        {.ranks = 3, .fakes = {{.window = 1}, upward}, .settings = {{"rndv_scheme", "copy"}}});
+    const std::array pairs{std::pair{0, 1}, std::pair{1, 0}, std::pair{1, 2}, std::pair{2, 1}};
+    std::vector<std::pair<const TestSend*, const TestReceive*>> messages;
+    for (const auto& [from, to] : pairs) {
+        world[from].caller = Caller::waits;
+        messages.emplace_back(&world[from].send(to, 0, 200'000),
+                              &world[to].receive(from, 0, 200'000));
+    }
+    world.settle();
+    for (const auto& [send, receive] : messages) EXPECT_TRUE(receive->got(*send));
+}
+
 TEST(Eager, AProbedMessageSurvivesANewConnection) {
     int loans = 0;
     for (std::uint64_t seed = 0; seed < 8; ++seed) {

@@ -22,6 +22,8 @@ struct Label {
     // If Inbox::deliver gives false, the payload stays valid until the next poll begins, or the
     // next call on a channel.
     static constexpr std::uint8_t lasting = 2;
+    // Both bits together also say that Channel::trade is worth a try.
+    static constexpr std::uint8_t tradable = lasting | 128;
 };
 
 // Where a transport hands over the packets of one peer, in order and exactly once.
@@ -95,7 +97,7 @@ public:
     }
 
     // Copies `arrived` to `target`, and sends `payload`, of the same length, in its place.
-    // `arrived` is a lasting payload from this peer, perhaps over another transport. False if this
+    // `arrived` is a tradable payload from this peer, perhaps over another transport. False if this
     // has done neither, and `arrived` is then still valid.
     virtual bool trade(Bytes /*arrived*/, std::byte* /*target*/, Label /*label*/,
                        Bytes /*payload*/) {

@@ -20,7 +20,7 @@ public:
     }
 
     void rest();
-    // One short switch may have been to the launcher, or to a thread of the kernel.
+    // A short switch or two may have been to the launcher, or to a thread of the kernel.
     bool is_among_waiters() const { return short_switches_.load(std::memory_order_relaxed) > 2; }
 
 private:

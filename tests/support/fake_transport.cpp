@@ -112,16 +112,15 @@ public:
         lane.last_due = std::max(lane.last_due, some_time_soon());
         Blob misaligned(payload.size() + 1);
         std::ranges::copy(payload, misaligned.begin() + 1);
-        if (network.random_.percent(50)) label.flags = Label::lasting;
+        if (network.random_.percent(50)) label.flags = Label::tradable;
         schedule(lane.last_due, [this, from, label, &lane, bytes = std::move(misaligned)] {
             --lane.in_flight;
             Inbox& inbox = host.inbox(from);
             delivering_ = true;
             const std::unique_ptr<bool, void (*)(bool*)> reset(&delivering_,
                                                                [](bool* flag) { *flag = false; });
-            if (label.flags == Label::lasting) lent_ = bytes;
-            return inbox.deliver(label,
-                                 Bytes(label.flags == Label::lasting ? lent_ : bytes).subspan(1));
+            if (label.flags != 0) lent_ = bytes;
+            return inbox.deliver(label, Bytes(label.flags != 0 ? lent_ : bytes).subspan(1));
         });
     }
 

@@ -280,6 +280,7 @@ bool Outbound::waits_for_court() {
 void Outbound::pass_court(Label label, std::size_t length) {
     court_awaited_since_.reset();
     shuttle_.plan_last_packet();
+    label.flags = Label::tradable;
     write_to_court(label, length, [](std::byte*) {});
     alert_receiver();
 }

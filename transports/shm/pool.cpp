@@ -18,7 +18,7 @@ Pool::Pool()
     for (std::uint32_t slab = slab_count - 1; slab > 0; --slab) free_.push_back(slab);
 }
 
-// Populating only spares the packets their page faults, so it may fail.
+// Populating only spares the packets their page faults, so its failure is ignored.
 void Pool::allocate_below(std::size_t end) {
     if (end <= allocated_) return;
     allocate(file_, allocated_, end - allocated_);

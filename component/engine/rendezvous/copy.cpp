@@ -48,7 +48,8 @@ bool CopyReceiver::on_data(Label label, Bytes payload) {
     const std::size_t coming = std::max(fetch->length, outlet_.commons.backlog.bytes());
     if (coming >= uncacheable && buffer.contiguous() && payload.size() > KiB) {
         copy_streaming(buffer.data + fetch->done, payload.data(), payload.size());
-    } else if (outlet_.is_crossing && buffer.contiguous() && (label.flags & Label::lasting) != 0 &&
+    } else if (outlet_.is_crossing && buffer.contiguous() &&
+               (label.flags & Label::tradable) == Label::tradable &&
                fetch->done + payload.size() < fetch->gotten) {
         trade = {&outlet_, payload, buffer.data + fetch->done};
         fetch->done += payload.size();

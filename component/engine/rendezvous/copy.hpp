@@ -20,7 +20,7 @@ struct Fetch {
     MessageNumber number;
     Offer offer;
     std::size_t length;    // what fits the buffer
-    std::size_t done = 0;  // bytes from the start that are in the buffer
+    std::size_t done = 0;  // bytes from the start that are in the buffer, or in a Trade
     Scheme scheme = Scheme::copy;
 
     // While it moves by windows.

@@ -46,6 +46,8 @@ struct State {
     Fallback<mca_coll_base_module_allreduce_fn_t> all_reduce;
     Fallback<mca_coll_base_module_reduce_scatter_fn_t> reduce_scatter;
     Fallback<mca_coll_base_module_reduce_scatter_block_fn_t> reduce_scatter_block;
+    Fallback<mca_coll_base_module_gather_fn_t> gather;
+    Fallback<mca_coll_base_module_scatter_fn_t> scatter;
     Fallback<mca_coll_base_module_alltoall_fn_t> all_to_all;
     Fallback<mca_coll_base_module_allgather_fn_t> all_gather;
     std::uint8_t conditions;
@@ -183,15 +185,21 @@ int on_reduce_scatter_block(const void* input, void* result, int share, ompi_dat
     return scatter_sums(reduction, shares.data(), communicator);
 }
 
-// MPI_Gather and MPI_Scatter do not come here on a rank whose count is 0.
-template <auto algorithm, int tag>
+template <auto algorithm, auto fallback, int tag>
 int on_rooted_blocks(const void* input, int input_count, ompi_datatype_t* input_type, void* result,
                      int count, ompi_datatype_t* type, int root, ompi_communicator_t* communicator,
-                     mca_coll_base_module_t* /*module*/) noexcept {
+                     mca_coll_base_module_t* module) noexcept {
     const TypedBuffer out{input, static_cast<std::size_t>(input_count), input_type};
     const TypedBuffer in{result, static_cast<std::size_t>(count), type};
     const bool receives = (communicator->c_my_rank == root) == (tag == MCA_COLL_BASE_TAG_GATHER);
-    if ((receives ? in : out).size() == 0) return OMPI_SUCCESS;
+    const std::size_t size = (receives ? in : out).size();
+    // A rank whose count is 0 does not come here, so one with an empty datatype must leave too.
+    if (size == 0) return OMPI_SUCCESS;
+    // Open MPI can copy the root's own block within a GPU.
+    if (size > longest_block && holds(accelerated, module, communicator)) {
+        return (state_of(module).*fallback)(input, input_count, input_type, result, count, type,
+                                            root, communicator);
+    }
     return as_team(communicator, tag, false, [&](Team& team) { algorithm(team, out, in, root); });
 }
 
@@ -237,6 +245,8 @@ int enable(mca_coll_base_module_t* module, ompi_communicator_t* communicator) no
         state.reduce_scatter.take(before.coll_reduce_scatter, before.coll_reduce_scatter_module) &&
         state.reduce_scatter_block.take(before.coll_reduce_scatter_block,
                                         before.coll_reduce_scatter_block_module) &&
+        state.gather.take(before.coll_gather, before.coll_gather_module) &&
+        state.scatter.take(before.coll_scatter, before.coll_scatter_module) &&
         state.all_to_all.take(before.coll_alltoall, before.coll_alltoall_module) &&
         state.all_gather.take(before.coll_allgather, before.coll_allgather_module);
     return complete ? OMPI_SUCCESS : OMPI_ERR_NOT_FOUND;
@@ -259,6 +269,8 @@ void destruct(Collectives* module) {
     module->state.all_reduce.drop();
     module->state.reduce_scatter.drop();
     module->state.reduce_scatter_block.drop();
+    module->state.gather.drop();
+    module->state.scatter.drop();
     module->state.all_to_all.drop();
     module->state.all_gather.drop();
 }
@@ -271,8 +283,9 @@ mca_coll_base_module_t* new_collectives(ompi_communicator_t* communicator) {
     Collectives* const module = OBJ_NEW(Collectives);
     if (module == nullptr) throw std::bad_alloc();
     if (is_small(communicator)) {
-        module->coll_gather = on_rooted_blocks<gather, MCA_COLL_BASE_TAG_GATHER>;
-        module->coll_scatter = on_rooted_blocks<scatter, MCA_COLL_BASE_TAG_SCATTER>;
+        module->coll_gather = on_rooted_blocks<gather, &State::gather, MCA_COLL_BASE_TAG_GATHER>;
+        module->coll_scatter =
+            on_rooted_blocks<scatter, &State::scatter, MCA_COLL_BASE_TAG_SCATTER>;
         module->coll_reduce_scatter = on_reduce_scatter;
         module->coll_reduce_scatter_block = on_reduce_scatter_block;
     }

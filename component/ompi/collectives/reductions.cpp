@@ -199,7 +199,8 @@ private:
     }
 
     // Sums that many leaves from `first` on. Each level of the tree takes more of `spare`. Gives
-    // `into`, unless the only term is this rank's, which stays where it is.
+    // `into`, unless the only term is this rank's, which stays where it is. One rank alone computes
+    // each sum, so the order of its operands is free.
     std::byte* collect(const Piece& own, int first, int leaves, std::byte* into, std::byte* spare) {
         const int half = leaves / 2;
         const auto branch = [&](int side, std::byte* to, std::byte* rest) {

@@ -143,6 +143,7 @@ TEST_F(ShmTurns, OnlyAPacketInTheNextCourtIsTraded) {
     for (const std::uint32_t id : {2, 4}) {
         const Packet packet = arrival(peer, host);
         EXPECT_TRUE(same_bytes(packet.payload, pattern(id, size)));
+        EXPECT_EQ(packet.label.flags & Label::tradable, Label::tradable);
         EXPECT_EQ(packet.label.word, id == 4 ? id : 0);
     }
 }

@@ -246,7 +246,7 @@ TEST(Rendezvous, StreamsCrossOverTwoTransportsAtOnce) {
         return peer > self ? Reach{} : Reach{Reach::Verdict::no, "downward"};
     };
     World world(
-        {.ranks = 3, .fakes = {{.window = 1}, upward}, .settings = {{"rndv_scheme", "copy"}}});
+        {.ranks = 3, .settings = {{"rndv_scheme", "copy"}}, .fakes = {{.window = 1}, upward}});
     const std::array pairs{std::pair{0, 1}, std::pair{1, 0}, std::pair{1, 2}, std::pair{2, 1}};
     std::vector<std::pair<const TestSend*, const TestReceive*>> messages;
     for (const auto& [from, to] : pairs) {

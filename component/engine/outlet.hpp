@@ -43,6 +43,7 @@ struct Commons {
     Loan loan;
     Trade trade;
     Backlog backlog;
+    std::size_t open_sends = 0;  // that wait for their receivers
     Recycler<Message, 4096> messages;
 };
 

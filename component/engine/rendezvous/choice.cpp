@@ -24,19 +24,20 @@ bool worth_offering(const Route& route, std::optional<Scheme> forced, const Send
 }
 
 Scheme choose_scheme(const Route& route, const Offer& offer, const Buffer& buffer,
-                     std::size_t length) {
+                     std::size_t length, bool cores_are_busy) {
     const Capabilities& capabilities = route.capabilities();
     const bool direct = capabilities.get && offer.contiguous != 0 && buffer.contiguous() &&
                         offer.payload.key_format == capabilities.key_format;
     if (!direct || length <= capabilities.eager_bytes) return Scheme::copy;
-    // Two cores copying in a pipeline outrun one that gets.
-    return capabilities.rma_uses_cpu ? Scheme::copy : Scheme::get;
+    // Two cores copying in a pipeline outrun one that gets, if both have the time.
+    return capabilities.rma_uses_cpu && !cores_are_busy ? Scheme::copy : Scheme::get;
 }
 
 std::string explain_choice(const Capabilities& capabilities) {
     if (!capabilities.get) return "copy, because get cannot run: " + capabilities.rma_obstacle;
     if (capabilities.rma_uses_cpu) {
-        return "copy, which keeps both cores busy; get takes over while the sender computes";
+        return "copy, which keeps both cores busy; get takes over while the sender computes, "
+               "or if the receiver shares its core and is sending too";
     }
     return "get, which needs no CPU; copy for scattered or unregistrable memory";
 }

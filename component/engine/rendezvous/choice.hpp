@@ -24,7 +24,7 @@ inline bool usable(const Exposure& exposure, const Route& route) {
 bool worth_offering(const Route& route, std::optional<Scheme> forced, const Send& send);
 
 Scheme choose_scheme(const Route& route, const Offer& offer, const Buffer& buffer,
-                     std::size_t length);
+                     std::size_t length, bool cores_are_busy);
 
 // What choose_scheme does on such a channel, in words.
 std::string explain_choice(const Capabilities& capabilities);

@@ -34,8 +34,11 @@ void Fetches::start(Position fetch) {
     if (fetch->length == 0) return finish(unstarted_, fetch);
     const Route& route = outlet_.route;
     const Buffer& buffer = fetch->receive.buffer;
-    fetch->scheme = outlet_.commons.settings.scheme.value_or(
-        choose_scheme(route, fetch->offer, buffer, fetch->length));
+    Commons& commons = outlet_.commons;
+    // Where ranks that share cores send as well as receive, no core is idle.
+    const bool cores_are_busy = commons.open_sends != 0 && commons.runtime.shares_core();
+    fetch->scheme = commons.settings.scheme.value_or(
+        choose_scheme(route, fetch->offer, buffer, fetch->length, cores_are_busy));
     if (fetch->scheme == Scheme::copy) return start_copy(unstarted_, fetch);
 
     const MemoryMode& mode = route.lane->mode;

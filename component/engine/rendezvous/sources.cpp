@@ -19,6 +19,7 @@ bool Service::decline(std::string_view reason) {
 
 Source& Sources::add(Send& send) {
     ++send.holds;
+    ++outlet_.commons.open_sends;
     return sources_.try_emplace(send.number, send).first->second;
 }
 
@@ -91,6 +92,7 @@ void Sources::retire(Source& source) {
     if (source.offered) --offers_;
     Send& send = source.send;
     sources_.erase(send.number);
+    --outlet_.commons.open_sends;
     send.release();
     ++outlet_.commons.events;
 }

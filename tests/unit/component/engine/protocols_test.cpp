@@ -299,6 +299,27 @@ TEST(Rendezvous, AContiguousReceiveFinishesWhileTheSenderComputes) {
     }
 }
 
+TEST(Rendezvous, AutoGetsByTheCpuOnlyOnASharedCoreThatSendsToo) {
+    FakeOptions fake;
+    fake.capabilities.rma_uses_cpu = true;
+    World world(over(fake));
+    const auto gotten_by_rank_1 = [&](bool crowded, bool sends_too) {
+        world[1].is_crowded = crowded;
+        const std::size_t before = world.statistics().get_bytes;
+        if (sends_too) world[1].send(0, 1, 20'000);
+        const TestSend& send = world[0].send(1, 0, 30'000);
+        const TestReceive& receive = world[1].receive(0, 0, 30'000);
+        world.settle();
+        EXPECT_TRUE(receive.got(send));
+        if (sends_too) world[0].receive(1, 1, 20'000);
+        world.settle();
+        return world.statistics().get_bytes - before;
+    };
+    EXPECT_EQ(gotten_by_rank_1(true, true), 30'000U);
+    EXPECT_EQ(gotten_by_rank_1(true, false), 0U);
+    EXPECT_EQ(gotten_by_rank_1(false, true), 0U);
+}
+
 TEST(Rendezvous, WithoutACacheOnlyABlockingSendIsRegisteredInWindows) {
     FakeOptions fake{.memory_mode = {.remote_keys = true}};
     fake.capabilities.registration_cached = false;

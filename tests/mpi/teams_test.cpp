@@ -1,4 +1,5 @@
 // coll/godwit, on communicators of each size up to the job's. The job must stay on one node.
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstring>

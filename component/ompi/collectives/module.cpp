@@ -107,6 +107,11 @@ bool is_simple(const Reduction& reduction) {
            std::ranges::contains(commutative, reduction.operation);
 }
 
+bool can_reduce(const Reduction& reduction, mca_coll_base_module_t* module,
+                ompi_communicator_t* communicator) {
+    return is_simple(reduction) && !holds(accelerated, module, communicator);
+}
+
 bool is_small(ompi_communicator_t* communicator) {
     return ompi_comm_size(communicator) <= most_ranks_to_swap;
 }
@@ -138,8 +143,8 @@ int on_reduce(const void* input, void* result, int count, ompi_datatype_t* type,
               ompi_op_t* operation, int root, ompi_communicator_t* communicator,
               mca_coll_base_module_t* module) noexcept {
     const Reduction reduction = reduction_of(input, result, count, type, operation);
-    if (count * type->super.size > longest_forwarded || !is_simple(reduction) ||
-        holds(accelerated, module, communicator)) {
+    if (count * type->super.size > longest_forwarded ||
+        !can_reduce(reduction, module, communicator)) {
         return state_of(module).reduce(input, result, count, type, operation, root, communicator);
     }
     return as_team(communicator, MCA_COLL_BASE_TAG_REDUCE, holds(crowded, module, communicator),
@@ -150,7 +155,7 @@ int on_all_reduce(const void* input, void* result, int count, ompi_datatype_t* t
                   ompi_op_t* operation, ompi_communicator_t* communicator,
                   mca_coll_base_module_t* module) noexcept {
     const Reduction reduction = reduction_of(input, result, count, type, operation);
-    if (!is_simple(reduction) || holds(accelerated, module, communicator))
+    if (!can_reduce(reduction, module, communicator))
         return state_of(module).all_reduce(input, result, count, type, operation, communicator);
     return as_team(communicator, MCA_COLL_BASE_TAG_ALLREDUCE, holds(crowded, module, communicator),
                    [&](Team& team) { all_reduce(team, reduction); });
@@ -166,7 +171,7 @@ int on_reduce_scatter(const void* input, void* result, const int* shares, ompi_d
                       ompi_op_t* operation, ompi_communicator_t* communicator,
                       mca_coll_base_module_t* module) noexcept {
     const Reduction reduction = reduction_of(input, result, 0, type, operation);
-    if (!is_simple(reduction) || holds(accelerated, module, communicator))
+    if (!can_reduce(reduction, module, communicator))
         return state_of(module).reduce_scatter(input, result, shares, type, operation,
                                                communicator);
     return scatter_sums(reduction, shares, communicator);
@@ -176,7 +181,7 @@ int on_reduce_scatter_block(const void* input, void* result, int share, ompi_dat
                             ompi_op_t* operation, ompi_communicator_t* communicator,
                             mca_coll_base_module_t* module) noexcept {
     const Reduction reduction = reduction_of(input, result, 0, type, operation);
-    if (!is_simple(reduction) || holds(accelerated, module, communicator)) {
+    if (!can_reduce(reduction, module, communicator)) {
         return state_of(module).reduce_scatter_block(input, result, share, type, operation,
                                                      communicator);
     }

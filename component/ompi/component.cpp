@@ -52,8 +52,9 @@ int add_comm(ompi_communicator_t* handle) noexcept {
 
 int del_comm(ompi_communicator_t* handle) noexcept {
     return guarded([&] {
-        if (pml_is_running && handle->c_pml_comm != nullptr) {
-            const Locked locked;
+        std::optional<Locked> locked;
+        if (pml_is_running) locked.emplace();
+        if (locked && handle->c_pml_comm != nullptr) {
             // MPI_Finalize deletes even those with requests, which go with the engine instead.
             Communicator& communicator = communicator_of(handle);
             if (communicator.requests == standing_requests(handle))

@@ -43,6 +43,7 @@ struct Locked : std::lock_guard<EngineLock> {
     Locked() : std::lock_guard<EngineLock>(pml().lock) {}
 };
 
+// The lock must be held: Open MPI may have set the communicator up in another thread.
 inline Communicator& communicator_of(ompi_communicator_t* communicator) {
     return *reinterpret_cast<Communicator*>(communicator->c_pml_comm);
 }

@@ -97,10 +97,10 @@ template <class Start>
     const HeldCommunicator held(communicator);
     std::unique_ptr<Packer> packer;
     Awaited<Receive> operation;
-    operation.communicator = &communicator_of(communicator);
     operation.buffer = to_buffer(typed, packer);
     {
         const Locked locked;
+        operation.communicator = &communicator_of(communicator);
         start(operation);
     }
     operation.wait();

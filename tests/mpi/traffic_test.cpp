@@ -2,6 +2,7 @@
 #include <sys/mman.h>
 
 #include <atomic>
+#include <latch>
 #include <thread>
 
 #include "tests/mpi/checks.hpp"
@@ -207,6 +208,37 @@ TEST_F(Threads, CreateCommunicatorsAtOnce) {
         }
     });
     for (MPI_Comm& parent : parents) MPI_Comm_free(&parent);
+}
+
+// Open MPI sets a communicator up in whichever thread makes progress at the time. These tests are
+// not instrumented, so ThreadSanitizer sees their latch no more than Open MPI's own hand-over.
+void use_a_communicator_set_up_by_another_thread(const std::function<void(MPI_Comm)>& use) {
+    MPI_Comm comm = MPI_COMM_NULL;
+    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Comm_idup(job.comm, &comm, &request);
+    std::latch ready(1);
+    const std::jthread other([&] {
+        wait(request);
+        ready.count_down();
+    });
+    ready.wait();
+    use(comm);
+    MPI_Comm_free(&comm);
+}
+
+TEST_F(Threads, UseACommunicatorSetUpByAnotherThread) {
+    use_a_communicator_set_up_by_another_thread([](MPI_Comm comm) {
+        int sum = 1;
+        MPI_Allreduce(MPI_IN_PLACE, &sum, 1, MPI_INT, MPI_SUM, comm);
+        EXPECT_EQ(sum, job.size);
+    });
+    use_a_communicator_set_up_by_another_thread([](MPI_Comm comm) {
+        Buffer buffer = job.rank == 0 ? Buffer::filled(8, 1) : Buffer(8);
+        if (job.rank != 0) buffer.call(MPI_Recv, job.left, 0, comm, MPI_STATUS_IGNORE);
+        if (job.right != 0) buffer.call(MPI_Send, job.right, 0, comm);
+        EXPECT_EQ(buffer.fault(1), "");
+    });
+    use_a_communicator_set_up_by_another_thread([](MPI_Comm /*only freed*/) {});
 }
 
 TEST(HeavyHuge, MessageAboveFourGibibytes) {

@@ -24,40 +24,56 @@ constexpr std::uint8_t accelerated = 4;
 
 // A function of the module that came before, with a reference to that module.
 template <class Function>
-struct Fallback {
-    Function function;
-    mca_coll_base_module_t* module;
+class Fallback : Pinned {
+public:
+    Fallback(Function function, mca_coll_base_module_t* module, bool& complete)
+        : function_(function), module_(module) {
+        if (module_ != nullptr) retain(module_);
+        complete &= module_ != nullptr;
+    }
+    ~Fallback() {
+        if (module_ != nullptr) release(module_);
+    }
 
-    bool take(Function other_function, mca_coll_base_module_t* other_module) {
-        function = other_function;
-        module = other_module;
-        if (module != nullptr) retain(module);
-        return module != nullptr;
-    }
-    void drop() const {
-        if (module != nullptr) release(module);
-    }
-    int operator()(auto... arguments) const { return function(arguments..., module); }
+    int operator()(auto... arguments) const { return function_(arguments..., module_); }
+
+private:
+    Function function_;
+    mca_coll_base_module_t* module_;
 };
+
+#define GODWIT_FALLBACK(name)                                       \
+    Fallback<mca_coll_base_module_##name##_fn_t> name {             \
+        before->coll_##name, before->coll_##name##_module, complete \
+    }
 
 struct State {
-    Fallback<mca_coll_base_module_bcast_fn_t> broadcast;
-    Fallback<mca_coll_base_module_reduce_fn_t> reduce;
-    Fallback<mca_coll_base_module_allreduce_fn_t> all_reduce;
-    Fallback<mca_coll_base_module_reduce_scatter_fn_t> reduce_scatter;
-    Fallback<mca_coll_base_module_reduce_scatter_block_fn_t> reduce_scatter_block;
-    Fallback<mca_coll_base_module_gather_fn_t> gather;
-    Fallback<mca_coll_base_module_scatter_fn_t> scatter;
-    Fallback<mca_coll_base_module_alltoall_fn_t> all_to_all;
-    Fallback<mca_coll_base_module_allgather_fn_t> all_gather;
-    std::uint8_t conditions;
+    const mca_coll_base_comm_coll_t* before;  // valid only while this is made
+    std::uint8_t conditions = 0;
+    bool complete = true;
+    GODWIT_FALLBACK(bcast);
+    GODWIT_FALLBACK(reduce);
+    GODWIT_FALLBACK(allreduce);
+    GODWIT_FALLBACK(reduce_scatter);
+    GODWIT_FALLBACK(reduce_scatter_block);
+    GODWIT_FALLBACK(gather);
+    GODWIT_FALLBACK(scatter);
+    GODWIT_FALLBACK(alltoall);
+    GODWIT_FALLBACK(allgather);
 };
 
+// Any thread that makes progress may set a module up, and Open MPI 4.1 then wakes the thread that
+// wanted the communicator without a release. So `state` hands the module over.
 struct Collectives : mca_coll_base_module_t {
-    State state;
+    State* state;
 };
 
-State& state_of(mca_coll_base_module_t* module) { return static_cast<Collectives*>(module)->state; }
+std::atomic_ref<State*> state_slot(mca_coll_base_module_t* module) {
+    return std::atomic_ref(static_cast<Collectives*>(module)->state);
+}
+State& state_of(mca_coll_base_module_t* module) {
+    return *state_slot(module).load(std::memory_order_acquire);
+}
 
 [[gnu::noinline]] std::uint8_t agree_on_conditions(ompi_communicator_t* communicator) {
     std::uint8_t conditions = agreed | (opal_progress_yield_when_idle ? crowded : 0) |
@@ -131,7 +147,7 @@ int on_broadcast(void* address, int count, ompi_datatype_t* type, int root,
     // MPI_Bcast does not come here on a rank whose count is 0.
     if (data.size() == 0) return OMPI_SUCCESS;
     if (data.size() > longest_forwarded)
-        return state_of(module).broadcast(address, count, type, root, communicator);
+        return state_of(module).bcast(address, count, type, root, communicator);
     return as_team(communicator, MCA_COLL_BASE_TAG_BCAST, holds(crowded, module, communicator),
                    [&](Team& team) {
                        std::unique_ptr<Packer> packer;
@@ -156,7 +172,7 @@ int on_all_reduce(const void* input, void* result, int count, ompi_datatype_t* t
                   mca_coll_base_module_t* module) noexcept {
     const Reduction reduction = reduction_of(input, result, count, type, operation);
     if (!can_reduce(reduction, module, communicator))
-        return state_of(module).all_reduce(input, result, count, type, operation, communicator);
+        return state_of(module).allreduce(input, result, count, type, operation, communicator);
     return as_team(communicator, MCA_COLL_BASE_TAG_ALLREDUCE, holds(crowded, module, communicator),
                    [&](Team& team) { all_reduce(team, reduction); });
 }
@@ -213,8 +229,8 @@ int on_all_to_all(const void* input, int input_count, ompi_datatype_t* input_typ
                   mca_coll_base_module_t* module) noexcept {
     const TypedBuffer in{result, static_cast<std::size_t>(count), type};
     if (input == MPI_IN_PLACE || !suits_a_swap(in, communicator)) {
-        return state_of(module).all_to_all(input, input_count, input_type, result, count, type,
-                                           communicator);
+        return state_of(module).alltoall(input, input_count, input_type, result, count, type,
+                                         communicator);
     }
     if (in.size() == 0) return OMPI_SUCCESS;
     const TypedBuffer out{input, static_cast<std::size_t>(input_count), input_type};
@@ -228,8 +244,8 @@ int on_all_gather(const void* input, int input_count, ompi_datatype_t* input_typ
                   mca_coll_base_module_t* module) noexcept {
     const Blocks in = Blocks::in_a_row({result, static_cast<std::size_t>(count), type});
     if (!suits_a_swap(in.first, communicator)) {
-        return state_of(module).all_gather(input, input_count, input_type, result, count, type,
-                                           communicator);
+        return state_of(module).allgather(input, input_count, input_type, result, count, type,
+                                          communicator);
     }
     if (in.first.size() == 0) return OMPI_SUCCESS;
     return as_team(communicator, MCA_COLL_BASE_TAG_ALLGATHER, false, [&](Team& team) {
@@ -241,24 +257,14 @@ int on_all_gather(const void* input, int input_count, ompi_datatype_t* input_typ
 
 // Modules are enabled from the lowest priority up.
 int enable(mca_coll_base_module_t* module, ompi_communicator_t* communicator) noexcept {
-    State& state = state_of(module);
-    const mca_coll_base_comm_coll_t& before = *communicator->c_coll;
-    const bool complete =
-        state.broadcast.take(before.coll_bcast, before.coll_bcast_module) &&
-        state.reduce.take(before.coll_reduce, before.coll_reduce_module) &&
-        state.all_reduce.take(before.coll_allreduce, before.coll_allreduce_module) &&
-        state.reduce_scatter.take(before.coll_reduce_scatter, before.coll_reduce_scatter_module) &&
-        state.reduce_scatter_block.take(before.coll_reduce_scatter_block,
-                                        before.coll_reduce_scatter_block_module) &&
-        state.gather.take(before.coll_gather, before.coll_gather_module) &&
-        state.scatter.take(before.coll_scatter, before.coll_scatter_module) &&
-        state.all_to_all.take(before.coll_alltoall, before.coll_alltoall_module) &&
-        state.all_gather.take(before.coll_allgather, before.coll_allgather_module);
+    auto* const state = guarded([&] { return new State{communicator->c_coll}; });
+    const bool complete = state->complete;
+    state_slot(module).store(state, std::memory_order_release);
     return complete ? OMPI_SUCCESS : OMPI_ERR_NOT_FOUND;
 }
 
 void construct(Collectives* module) {
-    module->state = {};
+    module->state = nullptr;
     module->coll_module_enable = enable;
     module->coll_barrier = on_barrier;
     module->coll_bcast = on_broadcast;
@@ -268,17 +274,7 @@ void construct(Collectives* module) {
     module->coll_allgather = on_all_gather;
 }
 
-void destruct(Collectives* module) {
-    module->state.broadcast.drop();
-    module->state.reduce.drop();
-    module->state.all_reduce.drop();
-    module->state.reduce_scatter.drop();
-    module->state.reduce_scatter_block.drop();
-    module->state.gather.drop();
-    module->state.scatter.drop();
-    module->state.all_to_all.drop();
-    module->state.all_gather.drop();
-}
+void destruct(Collectives* module) { delete state_slot(module).load(std::memory_order_acquire); }
 
 OBJ_CLASS_INSTANCE(Collectives, mca_coll_base_module_t, construct, destruct);
 

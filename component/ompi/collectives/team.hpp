@@ -15,7 +15,7 @@ public:
         : rank(communicator->c_my_rank),
           size(ompi_comm_size(communicator)),
           is_crowded(crowded),
-          queues_(communicator_of(communicator)),
+          communicator_(communicator),
           tag_{tag} {}
 
     const int rank;
@@ -38,13 +38,14 @@ public:
         [[gnu::always_inline]] Departure(Team& team, int to, const Buffer& out) {
             const Locked locked;
             Engine& engine = pml().engine;
-            if (out.contiguous() && engine.send_brief(team.queues_, Rank{to}, team.tag_,
-                                                      {out.data, out.size})) [[likely]]
+            Communicator& queues = communicator_of(team.communicator_);
+            if (out.contiguous() &&
+                engine.send_brief(queues, Rank{to}, team.tag_, {out.data, out.size})) [[likely]]
                 return;
             send_.emplace();
             send_->buffer = out;
             send_->tag = team.tag_;
-            engine.start(team.queues_, Rank{to}, *send_);
+            engine.start(queues, Rank{to}, *send_);
         }
 
         [[gnu::always_inline]] void finish() {
@@ -61,7 +62,7 @@ public:
         [[gnu::always_inline]] Arrival(Team& team, int from, const Buffer& in) : team_(team) {
             const Locked locked;
             describe_receive(receive_, in, pattern_of(from, static_cast<int>(team.tag_)),
-                             team.queues_);
+                             communicator_of(team.communicator_));
             pml().engine.start(receive_);
         }
 
@@ -94,7 +95,7 @@ private:
         if (const int code = error_of(message, in.size)) error_ = code;
     }
 
-    Communicator& queues_;
+    ompi_communicator_t* const communicator_;
     const Tag tag_;
     int error_ = MPI_SUCCESS;
 };

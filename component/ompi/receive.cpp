@@ -123,6 +123,8 @@ class ProbedMessage : Pinned {
 public:
     explicit ProbedMessage(ompi_message_t** handle)
         : communicator((*handle)->comm), message(*static_cast<Message*>((*handle)->req_ptr)) {
+        // Open MPI's free list relies on volatile reads, which C++ does not let threads share.
+        const Locked locked;
         ompi_message_return(std::exchange(*handle, &ompi_message_null.message));
     }
     ~ProbedMessage() { release(communicator); }

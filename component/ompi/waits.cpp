@@ -84,7 +84,7 @@ bool has_succeeded(const ompi_request_t& complete) {
 // given one that has already failed: under MPI_THREAD_MULTIPLE that of 4.1.4 then never returns.
 int wait_for_other(ompi_request_t*& handle, ompi_status_public_t* status, bool after_failure) {
     const bool active = is_active(handle);
-    const bool complete = REQUEST_COMPLETE(handle);
+    const bool complete = is_complete(*handle);
     if (active && complete && handle->req_status.MPI_ERROR != MPI_SUCCESS) {
         if (status != nullptr) OMPI_COPY_STATUS(status, handle->req_status, true);
         if (handle->req_persistent) handle->req_state = OMPI_REQUEST_INACTIVE;

@@ -11,7 +11,8 @@ namespace godwit::ompi {
     unsigned events = 0;
     {
         const std::lock_guard lock(state.lock, std::adopt_lock);
-        events = state.engine.progress(caller);
+        // A failure keeps the lock, as in `start_awaited`.
+        events = guarded([&] { return state.engine.progress(caller); });
         if (state.engine.commons().settings.stall_seconds != 0) [[unlikely]]
             state.stall_watch.note_poll(state.engine);
         if (state.deferred.empty()) [[likely]]
@@ -112,5 +113,11 @@ public:
 private:
     std::atomic<bool> done_{false};
 };
+
+// The lock must be held. A failure keeps it, or other threads could reach an unwound operation
+// before the job has ended.
+[[gnu::always_inline]] inline void start_awaited(auto&&... arguments) {
+    guarded([&] { pml().engine.start(arguments...); });
+}
 
 }  // namespace godwit::ompi

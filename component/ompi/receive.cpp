@@ -113,7 +113,7 @@ int recv(void* address, std::size_t count, ompi_datatype_t* type, int source, in
     return guarded([&] {
         return receive_now({address, count, type}, communicator, status, [&](Receive& operation) {
             operation.pattern = pattern_of(source, tag);
-            pml().engine.start(operation);
+            start_awaited(operation);
         });
     });
 }
@@ -151,9 +151,8 @@ int mrecv(void* address, std::size_t count, ompi_datatype_t* type, ompi_message_
           ompi_status_public_t* status) noexcept {
     return guarded([&] {
         const ProbedMessage probed(message);
-        return receive_now(
-            {address, count, type}, probed.communicator, status,
-            [&](Receive& operation) { pml().engine.start(probed.message, operation); });
+        return receive_now({address, count, type}, probed.communicator, status,
+                           [&](Receive& operation) { start_awaited(probed.message, operation); });
     });
 }
 

@@ -10,11 +10,11 @@ namespace {
 
 // Never touched. Freeing it lets a rank that has run out of memory say so.
 using Reserve = std::array<std::byte, 1 * MiB>;
-std::unique_ptr<Reserve> last_words_memory;
+std::atomic<std::shared_ptr<Reserve>> last_words_memory;
 
 }  // namespace
 
-void reserve_last_words() { last_words_memory = std::make_unique_for_overwrite<Reserve>(); }
+void reserve_last_words() { last_words_memory = std::make_shared_for_overwrite<Reserve>(); }
 
 Blob OpenMpiRuntime::address_of(ProcessId peer) { return fetch_address(peer); }
 
@@ -43,7 +43,7 @@ bool OpenMpiRuntime::shares_core() {
 }
 
 void die() noexcept {
-    last_words_memory.reset();
+    last_words_memory = nullptr;
     OpenMpiRuntime runtime;
     std::string cause;
     try {

@@ -25,10 +25,8 @@ int cancel_send(ompi_request_t* handle, int /*complete*/) noexcept {
     return guarded([&]() -> int {
         auto& request = static_cast<SendRequest&>(*handle);
         const Locked locked;
-        if (request.req_state != OMPI_REQUEST_ACTIVE ||
-            !std::exchange(request.cancellable, false)) {
+        if (!std::exchange(request.cancellable, false) || request.req_state != OMPI_REQUEST_ACTIVE)
             return OMPI_SUCCESS;
-        }
         request.needs_reset = true;
         if (request.unfinished++ == 0) request.begin_operation();
         request.withdrawal.number = request.number;
@@ -200,7 +198,7 @@ int isend(const void* address, std::size_t count, ompi_datatype_t* type, int des
     operation.synchronous = mode == MCA_PML_BASE_SEND_SYNCHRONOUS;
     {
         const Locked locked;
-        pml().engine.start(communicator_of(communicator), destination, operation);
+        start_awaited(communicator_of(communicator), destination, operation);
     }
     operation.wait();
     return OMPI_SUCCESS;

@@ -21,16 +21,25 @@ bool is_complete(const ompi_request_t& request) {
     return __atomic_load_n(&request.req_complete, __ATOMIC_ACQUIRE) == REQUEST_COMPLETED;
 }
 
+// The lock must be held: a cancel in another thread can make a complete send pending again.
+void deactivate(Request& persistent) {
+    if (persistent.sends) static_cast<SendRequest&>(persistent).cancellable = false;
+    persistent.req_state = OMPI_REQUEST_INACTIVE;
+}
+
 // Finishes one of Godwit's complete requests unless it has failed. Where this gives false, Open
 // MPI's own function takes over.
 [[gnu::always_inline]] inline bool finish(ompi_request_t*& handle, ompi_status_public_t* status) {
     auto& request = static_cast<Request&>(*handle);
     if (request.req_status.MPI_ERROR != MPI_SUCCESS) [[unlikely]]
         return false;
-    if (status != nullptr) OMPI_COPY_STATUS(status, request.req_status, false);
     if (request.req_persistent) {
-        request.req_state = OMPI_REQUEST_INACTIVE;
-    } else {
+        const Locked locked;
+        if (!is_complete(request)) return false;
+        deactivate(request);
+    }
+    if (status != nullptr) OMPI_COPY_STATUS(status, request.req_status, false);
+    if (!request.req_persistent) {
         handle = &ompi_request_null.request;
         disown(request);
     }
@@ -74,7 +83,7 @@ bool has_succeeded(const ompi_request_t& complete) {
             *handle = &ompi_request_null.request;
             recycle(request);
         } else {
-            request.req_state = OMPI_REQUEST_INACTIVE;
+            deactivate(request);
         }
     }
     return static_cast<std::size_t>(handle - handles.begin());

@@ -154,6 +154,25 @@ TEST_F(Threads, CancelWakesAThreadThatWaits) {
     MPI_Request_free(&request);
 }
 
+TEST_F(Threads, ACancelThatMeetsTheWaitLosesNoMessage) {
+    int serial = 0;
+    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Send_init(&serial, 1, MPI_INT, job.rank, 0, job.comm, &request);
+    {
+        const std::jthread canceller([same = request](const std::stop_token& token) mutable {
+            while (!token.stop_requested()) MPI_Cancel(&same);
+        });
+        for (const auto end = Clock::now() + 100ms; Clock::now() < end; ++serial) {
+            MPI_Start(&request);
+            if (was_cancelled(wait(request))) continue;
+            int received = -1;
+            MPI_Recv(&received, 1, MPI_INT, job.rank, 0, job.comm, MPI_STATUS_IGNORE);
+            ASSERT_EQ(received, serial);
+        }
+    }
+    MPI_Request_free(&request);
+}
+
 // Gives up after a while, since a thread that only yields may take very long to run that much.
 void await_cpu_time(std::jthread& thread, std::chrono::nanoseconds amount) {
     clockid_t clock{};

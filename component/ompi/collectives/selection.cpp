@@ -22,10 +22,14 @@ bool is_one_job_on_one_node(ompi_communicator_t* communicator) {
 }
 
 // Every choice of an algorithm for coll/tuned needs this switch.
-bool has_chosen_algorithms() {
+const bool* tuned_has_rules = nullptr;
+
+// While Open MPI starts, since other threads can later grow its table of variables without a lock.
+int find_tuned_switch(bool /*progress_threads*/, bool /*mpi_threads*/) noexcept {
     const int index = mca_base_var_find("ompi", "coll", "tuned", "use_dynamic_rules");
-    const bool* value = nullptr;
-    return mca_base_var_get_value(index, &value, nullptr, nullptr) == OPAL_SUCCESS && *value;
+    if (mca_base_var_get_value(index, &tuned_has_rules, nullptr, nullptr) != OPAL_SUCCESS)
+        tuned_has_rules = nullptr;
+    return OMPI_SUCCESS;
 }
 
 mca_coll_base_module_t* query(ompi_communicator_t* communicator, int* priority) noexcept {
@@ -34,7 +38,7 @@ mca_coll_base_module_t* query(ompi_communicator_t* communicator, int* priority) 
         if (!pml_is_running || mca_pml.pml_start != start_requests) return nullptr;
         if (ompi_comm_size(communicator) == 1 || !is_one_job_on_one_node(communicator))
             return nullptr;
-        if (has_chosen_algorithms()) {
+        if (tuned_has_rules != nullptr && *tuned_has_rules) {
             report_collectives(communicator,
                                "Open MPI's, because coll_tuned_use_dynamic_rules is on");
             return nullptr;
@@ -50,6 +54,6 @@ mca_coll_base_module_t* query(ompi_communicator_t* communicator, int* priority) 
 mca_coll_base_component_t mca_coll_godwit_component = {
     .collm_version = {GODWIT_COLL_VERSION, .mca_component_name = "godwit",
                       MCA_BASE_MAKE_VERSION(component, GODWIT_MAJOR, GODWIT_MINOR, GODWIT_RELEASE)},
-    .collm_init_query = [](bool, bool) -> int { return OMPI_SUCCESS; },
+    .collm_init_query = godwit::ompi::find_tuned_switch,
     .collm_comm_query = godwit::ompi::query,
 };

@@ -37,15 +37,14 @@ public:
     public:
         [[gnu::always_inline]] Departure(Team& team, int to, const Buffer& out) {
             const Locked locked;
-            Engine& engine = pml().engine;
             Communicator& queues = communicator_of(team.communicator_);
-            if (out.contiguous() &&
-                engine.send_brief(queues, Rank{to}, team.tag_, {out.data, out.size})) [[likely]]
+            if (out.contiguous() && pml().engine.send_brief(queues, Rank{to}, team.tag_,
+                                                            {out.data, out.size})) [[likely]]
                 return;
             send_.emplace();
             send_->buffer = out;
             send_->tag = team.tag_;
-            engine.start(queues, Rank{to}, *send_);
+            start_awaited(queues, Rank{to}, *send_);
         }
 
         [[gnu::always_inline]] void finish() {
@@ -63,7 +62,7 @@ public:
             const Locked locked;
             describe_receive(receive_, in, pattern_of(from, static_cast<int>(team.tag_)),
                              communicator_of(team.communicator_));
-            pml().engine.start(receive_);
+            start_awaited(receive_);
         }
 
         [[gnu::always_inline]] void finish() {

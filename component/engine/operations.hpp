@@ -25,6 +25,8 @@ struct Send : Link<> {
     Tag tag{};
     bool synchronous = false;
     bool attended = false;  // the caller keeps calling progress until the send is done
+    // The caller sends this much to several ranks at once, and does not need it buffered.
+    bool one_of_many = false;
 
     // The engine's.
     bool opened = false;     // the envelope has left

@@ -71,7 +71,8 @@ struct Exposure {
 struct Offer {
     Exposure payload;  // all of it, or invalid
     std::uint32_t contiguous = 0;
-    std::uint32_t attended = 0;
+    std::uint16_t attended = 0;
+    std::uint16_t busy = 0;  // the sender's core has other work than copying this
 };
 
 struct Announcement {

@@ -59,7 +59,8 @@ bool Sender::start(Send& send) {
 bool Sender::push(Send& send) {
     const std::size_t size = send.buffer.size;
     if (!send.opened) {
-        const bool small = size < outlet_.route.eager_below;
+        const bool small = size < outlet_.route.eager_below &&
+                           !is_better_fetched(outlet_.route, outlet_.commons.settings, send);
         // An announcement that found the channel busy holds the send already, and stays one.
         const bool affordable = small && credit_ >= cost_of(size) && send.holds == 1;
         if (small && !affordable && send.number >= refused_before_) {

@@ -227,7 +227,7 @@ public:
     // What rank `from` has for rank `to`.
     void put(int block, int from, int to) {
         for (int at = 0; at < count_; ++at)
-            ints_[(std::size_t(block) * count_ + at) * stride_] = (at * 256 + from) * 256 + to;
+            ints_[(std::size_t(block) * count_ + at) * stride_] = (at * 32 + from) * 32 + to;
     }
     int* data() { return ints_.data(); }
     MPI_Datatype type() const { return type_.get(); }
@@ -243,7 +243,9 @@ private:
 template <class Case>
 void on_each_kind_of_row(Case run) {
     on_each_team([&](Team team) {
-        for (const int count : {1, 300, scaled(0, team.size <= 3 ? 32'768 : 3000)}) {
+        // With seven ranks, the receivers fetch the longest blocks.
+        const int longest = team.size <= 3 ? 32'768 : team.size == 7 ? 40'000 : 3000;
+        for (const int count : {1, 300, scaled(0, longest)}) {
             for (const bool in_place : {false, true}) {
                 note(count, " ints each on ", team.size, " ranks, in place: ", in_place);
                 // Open MPI has the larger teams, and 4.1.4 mixes up types of different extents.

@@ -322,6 +322,17 @@ std::vector<MemoryMode> workable_memory_modes() {
     return modes;
 }
 
+FakeOptions FakeOptions::upward() const {
+    FakeOptions options = *this;
+    options.name = "upward";
+    options.capabilities.key_format = 1;
+    options.capabilities.latency_ns = 1;
+    options.reach = [](ProcessId self, ProcessId peer) {
+        return peer > self ? Reach{} : Reach{Reach::Verdict::no, "downward"};
+    };
+    return options;
+}
+
 FakeOptions FakeOptions::awkward(std::uint64_t seed) {
     Random random(seed);
     FakeOptions options{.seed = seed};

@@ -39,6 +39,9 @@ struct FakeOptions {
 
     // Every kind of awkwardness that the contract allows, short of failures, drawn from the seed.
     static FakeOptions awkward(std::uint64_t seed);
+    // A quicker transport with other keys that reaches only higher ranks. Beside another, it makes
+    // the two directions of a pair differ.
+    FakeOptions upward() const;
 };
 
 // The modes in which remote memory can be named at all.

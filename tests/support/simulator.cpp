@@ -25,15 +25,7 @@ WorldOptions draw_world(Random& random) {
     // A forced scheme ends the job at a fault; auto has to get round it.
     if (scheme != "auto") return options;
     if (random.percent(30)) {
-        // The two directions of a pair use different transports, whose keys differ.
-        FakeOptions upward = FakeOptions::awkward(random.next());
-        upward.name = "upward";
-        upward.capabilities.key_format = 1;
-        upward.capabilities.latency_ns = 1;
-        upward.reach = [](ProcessId self, ProcessId peer) {
-            return peer > self ? Reach{} : Reach{Reach::Verdict::no, "downward"};
-        };
-        options.fakes.push_back(upward);
+        options.fakes.push_back(FakeOptions::awkward(random.next()).upward());
     }
     for (FakeOptions& fake : options.fakes) {
         fake.failed_registration_percent = random.one_of({0U, 0U, 30U, 100U});
@@ -92,7 +84,8 @@ private:
         return {random_.percent(25), random_.percent(15), random_.percent(30),
                 random_.percent(other_context_percent_)
                     ? static_cast<unsigned>(random_.between(1, last_context_))
-                    : 0U};
+                    : 0U,
+                random_.percent(10)};
     }
 
     std::size_t draw_size() {
@@ -104,6 +97,7 @@ private:
         if (random_.percent(40)) {
             for (std::size_t count = random_.between(1, 12); count > 0; --count) {
                 process.caller = count > 3 ? Caller::waits : Caller::leaves;
+                process.is_crowded = count % 4 == 1;
                 process.progress();
             }
         } else if (random_.percent(6)) {

@@ -110,6 +110,7 @@ TestSend& Process::send(int destination, int tag, std::size_t size, How how) {
     send.tag = Tag{tag};
     send.synchronous = how.synchronous;
     send.attended = how.attended;
+    send.one_of_many = how.one_of_many;
     send.on_done = [](Send& finished) {
         auto& self = static_cast<TestSend&>(finished);
         mark_done(self.done);

@@ -36,6 +36,7 @@ struct How {
     bool synchronous = false;
     bool attended = false;
     unsigned context = 0;
+    bool one_of_many = false;
 };
 
 struct TestCancel : Cancel {

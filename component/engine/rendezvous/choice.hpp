@@ -23,6 +23,9 @@ inline bool usable(const Exposure& exposure, const Route& route) {
 // Whether a sender exposes its whole buffer with the announcement.
 bool worth_offering(const Route& route, std::optional<Scheme> forced, const Send& send);
 
+// Whether a message is announced although it could be eager, to share the copying out.
+bool is_better_fetched(const Route& route, const Settings& settings, const Send& send);
+
 Scheme choose_scheme(const Route& route, const Offer& offer, const Buffer& buffer,
                      std::size_t length, bool cores_are_busy);
 

@@ -36,7 +36,8 @@ void Fetches::start(Position fetch) {
     const Buffer& buffer = fetch->receive.buffer;
     Commons& commons = outlet_.commons;
     // Where ranks that share cores send as well as receive, no core is idle.
-    const bool cores_are_busy = commons.open_sends != 0 && commons.runtime.shares_core();
+    const bool cores_are_busy =
+        fetch->offer.busy != 0 || (commons.open_sends != 0 && commons.runtime.shares_core());
     fetch->scheme = commons.settings.scheme.value_or(
         choose_scheme(route, fetch->offer, buffer, fetch->length, cores_are_busy));
     if (fetch->scheme == Scheme::copy) return start_copy(unstarted_, fetch);

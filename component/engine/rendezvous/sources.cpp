@@ -41,7 +41,8 @@ Offer Sources::offer(Send& send) {
     return {.payload = source.offered ? source.views.front().exposure()
                                       : Exposure{.key_format = route.capabilities().key_format},
             .contiguous = send.buffer.contiguous() ? 1U : 0U,
-            .attended = send.attended ? 1U : 0U};
+            .attended = send.attended,
+            .busy = send.one_of_many || (!send.attended && outlet_.commons.runtime.shares_core())};
 }
 
 Source& Sources::find(MessageNumber number, std::uint64_t begin, std::uint64_t end) {

@@ -35,7 +35,8 @@ public:
     // A send that runs until `finish`. One that leaves at once needs no operation.
     class Departure : Pinned {
     public:
-        [[gnu::always_inline]] Departure(Team& team, int to, const Buffer& out) {
+        [[gnu::always_inline]] Departure(Team& team, int to, const Buffer& out,
+                                         bool one_of_many = false) {
             const Locked locked;
             Communicator& queues = communicator_of(team.communicator_);
             if (out.contiguous() && pml().engine.send_brief(queues, Rank{to}, team.tag_,
@@ -44,6 +45,7 @@ public:
             send_.emplace();
             send_->buffer = out;
             send_->tag = team.tag_;
+            send_->one_of_many = one_of_many;
             start_awaited(queues, Rank{to}, *send_);
         }
 

@@ -240,11 +240,7 @@ TEST(Rendezvous, CrossingStreamsOfUnequalLengthsTradePackets) {
 
 // Each transport's poll can leave a packet for a trade.
 TEST(Rendezvous, StreamsCrossOverTwoTransportsAtOnce) {
-    FakeOptions upward{.name = "upward", .window = 1};
-    upward.capabilities.latency_ns = 1;
-    upward.reach = [](ProcessId self, ProcessId peer) {
-        return peer > self ? Reach{} : Reach{Reach::Verdict::no, "downward"};
-    };
+    const FakeOptions upward = FakeOptions{.window = 1}.upward();
     World world(
         {.ranks = 3, .settings = {{"rndv_scheme", "copy"}}, .fakes = {{.window = 1}, upward}});
     const std::array pairs{std::pair{0, 1}, std::pair{1, 0}, std::pair{1, 2}, std::pair{2, 1}};
@@ -299,14 +295,14 @@ TEST(Rendezvous, AContiguousReceiveFinishesWhileTheSenderComputes) {
     }
 }
 
-TEST(Rendezvous, AutoGetsByTheCpuOnlyOnASharedCoreThatSendsToo) {
+TEST(Rendezvous, AutoGetsByTheCpuOnASharedCoreThatSendsToo) {
     FakeOptions fake;
     fake.capabilities.rma_uses_cpu = true;
     World world(over(fake));
     const auto gotten_by_rank_1 = [&](bool crowded, bool sends_too) {
         world[1].is_crowded = crowded;
         const std::size_t before = world.statistics().get_bytes;
-        if (sends_too) world[1].send(0, 1, 20'000);
+        if (sends_too) world[1].send(0, 1, 20'000, {.attended = true});
         const TestSend& send = world[0].send(1, 0, 30'000);
         const TestReceive& receive = world[1].receive(0, 0, 30'000);
         world.settle();
@@ -318,6 +314,43 @@ TEST(Rendezvous, AutoGetsByTheCpuOnlyOnASharedCoreThatSendsToo) {
     EXPECT_EQ(gotten_by_rank_1(true, true), 30'000U);
     EXPECT_EQ(gotten_by_rank_1(true, false), 0U);
     EXPECT_EQ(gotten_by_rank_1(false, true), 0U);
+}
+
+// Of a message from rank 0 whose receive is posted.
+std::size_t bytes_gotten(World& world, std::size_t size, How how) {
+    const std::size_t before = world.statistics().get_bytes;
+    const TestReceive& receive = world[1].receive(0, 0, size);
+    const TestSend& send = world[0].send(1, 0, size, how);
+    world.settle();
+    EXPECT_TRUE(receive.got(send));
+    return world.statistics().get_bytes - before;
+}
+
+TEST(Rendezvous, AutoGetsByTheCpuFromASenderThatHasOtherWork) {
+    FakeOptions fake;
+    fake.capabilities.rma_uses_cpu = true;
+    World world(over(fake));
+    EXPECT_EQ(bytes_gotten(world, 30'000, {}), 0U);
+    EXPECT_EQ(bytes_gotten(world, 6'000, {.attended = true, .one_of_many = true}), 6'000U);
+    world[0].is_crowded = true;
+    EXPECT_EQ(bytes_gotten(world, 30'000, {}), 30'000U);
+    EXPECT_EQ(bytes_gotten(world, 30'000, {.attended = true}), 0U);
+    EXPECT_EQ(bytes_gotten(world, 6'000, {}), 0U);
+}
+
+TEST(Eager, OneOfManyStaysEagerUnderASettingOrWithoutGetsByTheCpu) {
+    FakeOptions by_cpu;
+    by_cpu.capabilities.rma_uses_cpu = true;
+    for (const WorldOptions& options : {
+             WorldOptions{},
+             WorldOptions{.settings = {{"rndv_threshold", "7k"}}, .fakes = {by_cpu}},
+             WorldOptions{.settings = {{"rndv_scheme", "copy"}}, .fakes = {by_cpu}},
+         }) {
+        World world(options);
+        const TestSend& send = world[0].send(1, 0, 6'000, {.one_of_many = true});
+        world.settle();
+        EXPECT_TRUE(send.done);
+    }
 }
 
 TEST(Rendezvous, WithoutACacheOnlyABlockingSendIsRegisteredInWindows) {

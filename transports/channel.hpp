@@ -19,8 +19,8 @@ struct Label {
     std::uint8_t flags = 0;
     std::uint16_t spare = 0;
 
-    // If Inbox::deliver gives false, the payload stays valid until the next poll begins, or the
-    // next call on a channel.
+    // If Inbox::deliver gives false and Inbox::keeps_payload true, the payload stays valid until
+    // the next poll begins, or the next call on a channel.
     static constexpr std::uint8_t lasting = 2;
     // Both bits together also say that Channel::trade is worth a try.
     static constexpr std::uint8_t tradable = lasting | 128;
@@ -33,6 +33,8 @@ public:
     // for the call and need not be aligned. False asks poll to return soon because a caller is
     // waiting; the packet is consumed either way.
     virtual bool deliver(Label label, Bytes payload) = 0;
+    // Of the packet that was just delivered; see Label::lasting.
+    virtual bool keeps_payload() const { return false; }
 
 protected:
     ~Inbox() = default;

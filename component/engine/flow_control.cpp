@@ -30,14 +30,13 @@ Budget::Budget(std::size_t limit, std::uint32_t ranks)
 Allowance::Allowance(Budget& budget, bool same_job)
     : left_(budget.terms_.first_credit(same_job)),
       low_water_(left_ / 2),
-      promised_(left_),
+      unbudgeted_(same_job ? 0 : left_),
+      promised_(budgeted()),
       window_(left_),
-      budget_(budget) {
-    if (!same_job) budget_.promised_ += promised_;
-}
+      budget_(budget) {}
 
 Credit Allowance::refill(Credit need) {
-    budget_.promised_ -= promised_ - left_;
+    budget_.promised_ -= promised_ - budgeted();
 
     const Credit widening = std::min({window_, widest_window - window_, budget_.bonus_ / 8});
     window_ += widening;
@@ -45,9 +44,10 @@ Credit Allowance::refill(Credit need) {
 
     Credit grant = std::min(std::max(window_, need) - left_, budget_.available());
     if (grant < 0 || left_ + grant < need) grant = 0;
+    budget_.promised_ -= budgeted();
     left_ += grant;
-    promised_ = left_;
-    budget_.promised_ += grant;
+    promised_ = budgeted();
+    budget_.promised_ += promised_;
     low_water_ = left_ / 2;
     return grant;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "component/engine/matching/message.hpp"
@@ -58,14 +59,19 @@ public:
     bool spend(Credit cost) { return (left_ -= cost) >= low_water_; }
     bool would_run_low(Credit cost) const { return left_ - cost < low_water_; }
     bool covers(Credit cost) const { return left_ >= cost; }
+    bool is_of_another_job() const { return unbudgeted_ != 0; }
 
     // Gives the credit to grant, which may be 0. It tries to cover `need` too.
     Credit refill(Credit need = 0);
 
 private:
+    Credit budgeted() const { return std::max<Credit>(left_ - unbudgeted_, 0); }
+
     Credit left_;  // grants on their way included
     Credit low_water_;
-    Credit promised_;  // as counted in the budget; never below left_
+    // Processes of other jobs come and go, and would take their last credit with them for good.
+    Credit unbudgeted_;
+    Credit promised_;  // as counted in the budget; never below budgeted()
     Credit window_;
     Budget& budget_;
 };

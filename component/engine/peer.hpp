@@ -15,6 +15,9 @@ public:
         : Outlet(shared), sender(*this), receiver(*this, same_job), id(process) {}
 
     bool deliver(Label label, Bytes payload) override;
+    bool keeps_payload() const override {
+        return commons.loan.message != nullptr || commons.trade.outlet != nullptr;
+    }
 
     // Does what delivery had to leave, and retries what was busy. The peer needs its route.
     void advance(Caller caller);

@@ -48,7 +48,9 @@ namespace godwit {
         }
     }
     ++next_number_;
-    if (runs_low) grant(allowance_.refill());
+    // A process of another job may have exited, so it must ask before this one connects to it.
+    if (runs_low && (outlet_.route.channel != nullptr || !allowance_.is_of_another_job()))
+        grant(allowance_.refill());
     return expects_more;
 }
 

@@ -1,6 +1,6 @@
 #include "component/ompi/request.hpp"
 
-#include "component/ompi/pml.hpp"
+#include "component/ompi/progress.hpp"
 
 namespace godwit::ompi {
 namespace {
@@ -8,6 +8,11 @@ namespace {
 int free_request(ompi_request_t** handle) noexcept {
     disown(static_cast<Request&>(*std::exchange(*handle, &ompi_request_null.request)));
     return OMPI_SUCCESS;
+}
+
+// Open MPI 5.0.7's partitioned sends start a request again without having waited for it.
+[[gnu::noinline]] void await_open_send(const Request& request) {
+    wait_until([&] { return is_complete(request); });
 }
 
 }  // namespace
@@ -42,6 +47,8 @@ int start_requests(std::size_t count, ompi_request_t** requests) noexcept {
         for (ompi_request_t* const handle : std::span(requests, count)) {
             if (handle == nullptr || handle->req_start != start_requests) continue;
             auto& request = static_cast<Request&>(*handle);
+            if (request.sends && !is_complete(request)) [[unlikely]]
+                await_open_send(request);
             request.reactivate();
             if (request.sends) {
                 start_send(static_cast<SendRequest&>(request));

@@ -46,7 +46,10 @@ struct Request : ompi_request_t, Recyclable, Link<Deferred> {
             return;
         req_status.MPI_ERROR = code;
         needs_reset = true;
+        failures.fetch_add(1, std::memory_order_relaxed);
     }
+    // Of all requests so far, which tells MPI_Waitall when to look for one.
+    [[gnu::visibility("hidden")]] static inline std::atomic<unsigned> failures = 0;
 
     // Undoes what the last use left.
     [[gnu::always_inline]] void reactivate() {
@@ -87,6 +90,10 @@ struct ReceiveRequest : Request, Receive {
     receive.buffer.data = buffer.data;
     receive.buffer.size = buffer.size;
     receive.buffer.packer = buffer.packer;
+}
+
+inline bool is_complete(const ompi_request_t& request) {
+    return __atomic_load_n(&request.req_complete, __ATOMIC_ACQUIRE) == REQUEST_COMPLETED;
 }
 
 inline int error_of(const Status& message, std::size_t capacity) {

@@ -77,14 +77,23 @@ void launch(SendRequest& request) {
     pml().engine.start(*request.queues, request.destination, request);
 }
 
+// Null if there is none. The answers that free room may be unread, and a poll stops at each.
+void* take_attached_room(std::size_t size) {
+    for (bool moved = true;;) {
+        void* const room = mca_pml_base_bsend_request_alloc_buf(size);
+        if (room != nullptr || !moved) return room;
+        {
+            const Locked locked;
+            moved = pml().engine.progress() != 0;
+        }
+        settle_deferred();
+    }
+}
+
 // Sends a copy from the attached buffer, under a request that no user holds. Gives its number.
 std::optional<MessageNumber> send_buffered(ompi_communicator_t* communicator, Rank destination,
                                            Tag tag, const Buffer& buffer) {
-    // A failed attempt makes progress, which may free some room.
-    void* room = nullptr;
-    for (int attempt = 0; attempt < 2 && room == nullptr && buffer.size != 0; ++attempt) {
-        room = mca_pml_base_bsend_request_alloc_buf(buffer.size);
-    }
+    void* const room = buffer.size != 0 ? take_attached_room(buffer.size) : nullptr;
     if (room == nullptr && buffer.size != 0) return std::nullopt;
     const MutableBytes copy(static_cast<std::byte*>(room), buffer.size);
     buffer.read(0, copy);

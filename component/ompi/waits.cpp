@@ -17,10 +17,6 @@ bool is_active_and_ours(const ompi_request_t& request) {
     return request.req_start == start_requests && request.req_state == OMPI_REQUEST_ACTIVE;
 }
 
-bool is_complete(const ompi_request_t& request) {
-    return __atomic_load_n(&request.req_complete, __ATOMIC_ACQUIRE) == REQUEST_COMPLETED;
-}
-
 // The lock must be held: a cancel in another thread can make a complete send pending again.
 void deactivate(Request& persistent) {
     if (persistent.sends) static_cast<SendRequest&>(persistent).cancellable = false;
@@ -89,6 +85,14 @@ bool has_succeeded(const ompi_request_t& complete) {
     return static_cast<std::size_t>(handle - handles.begin());
 }
 
+// The lock keeps a failure and its completion together.
+[[gnu::noinline]] bool has_any_failed(Handles handles) {
+    const Locked locked;
+    return std::ranges::any_of(handles, [](const ompi_request_t* request) {
+        return is_active_and_ours(*request) && is_complete(*request) && !has_succeeded(*request);
+    });
+}
+
 // One request of an MPI_Waitall that `wait_and_finish` has left. Open MPI's function must not be
 // given one that has already failed: under MPI_THREAD_MULTIPLE that of 4.1.4 then never returns.
 int wait_for_other(ompi_request_t*& handle, ompi_status_public_t* status, bool after_failure) {
@@ -106,18 +110,37 @@ int wait_for_other(ompi_request_t*& handle, ompi_status_public_t* status, bool a
     return open_mpi_waits.req_wait_all(1, &handle, status);
 }
 
+// Waits for the first request, unless it is foreign. False if another fails before.
+[[gnu::always_inline]] inline bool wait_unless_one_fails(Handles handles, unsigned& failures_seen) {
+    const ompi_request_t& first = *handles.front();
+    bool failed = false;
+    if (!is_active_and_ours(first)) return true;
+    wait_until([&] {
+        if (is_complete(first)) return true;
+        const unsigned failures = Request::failures.load(std::memory_order_relaxed);
+        if (failures == failures_seen) [[likely]]
+            return false;
+        failures_seen = failures;
+        return failed = has_any_failed(handles);
+    });
+    return !failed;
+}
+
 int wait_all(std::size_t count, ompi_request_t** handles, ompi_status_public_t* statuses) noexcept {
     return guarded([&] {
         const auto status_at = [=](std::size_t index) {
             return statuses != nullptr ? &statuses[index] : nullptr;
         };
         int result = OMPI_SUCCESS;
+        unsigned failures_seen = 0;
         for (std::size_t index = 0; index < count; ++index) {
             ompi_status_public_t* const status = status_at(index);
-            const bool failed = result != OMPI_SUCCESS;
+            const Handles unfinished = std::span(handles, count).subspan(index);
+            const bool failed =
+                result != OMPI_SUCCESS || !wait_unless_one_fails(unfinished, failures_seen);
             if (!failed && wait_and_finish(handles[index], status)) [[likely]] {
                 if (status != nullptr) status->MPI_ERROR = MPI_SUCCESS;
-                const std::span rest = std::span(handles, count).subspan(index + 1);
+                const Handles rest = unfinished.subspan(1);
                 if (rest.size() > 1) index += finish_ready(rest, status_at(index + 1));
             } else if (const int code = wait_for_other(handles[index], status, failed)) {
                 result = code;

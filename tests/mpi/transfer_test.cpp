@@ -458,6 +458,23 @@ TEST_F(Truncation, WaitallSaysWhatBecameOfEachRequest) {
     wait(cut.send);
 }
 
+TEST_F(Truncation, WaitallSeesAFailureBehindAPendingRequest) {
+    RingMessage late(10, 0);
+    RingMessage cut(10, 1);
+    cut.in = Buffer(5);
+    for (RingMessage* message : {&late, &cut}) message->post_receive();
+    cut.post_send();
+    std::array requests{late.receive, cut.receive};
+    std::array<MPI_Status, 2> statuses{};
+    EXPECT_EQ(error_class(MPI_Waitall(2, requests.data(), statuses.data())), MPI_ERR_IN_STATUS);
+    EXPECT_EQ(statuses[0].MPI_ERROR, MPI_ERR_PENDING);
+    EXPECT_EQ(error_class(statuses[1].MPI_ERROR), MPI_ERR_TRUNCATE);
+    await_receiver();
+    late.post_send();
+    late.finish();
+    wait(cut.send);
+}
+
 TEST_F(Truncation, SeenThroughWaitanyTestanyAndTestall) {
     int turn = 0;
     truncate_with([&](RingMessage& message, MPI_Status& status) {

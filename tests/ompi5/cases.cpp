@@ -208,17 +208,48 @@ void partitioned() {
     MPI_Finalize();
 }
 
+// With progress before MPI_Pready, 5.0.7 ends the wait early, and then starts an open send again.
+void partitioned_ahead_of_receiver() {
+    MPI_Init(nullptr, nullptr);
+    const Ring ring(MPI_COMM_WORLD);
+    constexpr int size = 1'000'003;
+    const bool sends = ring.rank == 0;
+    Buffer buffer = sends ? Buffer::filled(size, 1) : Buffer(size);
+    MPI_Request request = MPI_REQUEST_NULL;
+    sends
+        ? MPI_Psend_init(buffer.data(), 1, size, MPI_BYTE, 1, 7, ring.comm, MPI_INFO_NULL, &request)
+        : MPI_Precv_init(buffer.data(), 1, size, MPI_BYTE, 0, 7, ring.comm, MPI_INFO_NULL,
+                         &request);
+    for (int round = 0; round < 3; ++round) {
+        if (!sends) {
+            std::this_thread::sleep_for(std::chrono::milliseconds(50));
+            buffer.blank();
+        }
+        MPI_Start(&request);
+        for (int polls = 0, found = 0; polls < 64; ++polls)
+            MPI_Iprobe(MPI_ANY_SOURCE, 0, ring.comm, &found, MPI_STATUS_IGNORE);
+        if (sends) MPI_Pready(0, request);
+        wait(request);
+        require_intact(buffer, 1);
+    }
+    MPI_Barrier(ring.comm);
+    MPI_Request_free(&request);
+    MPI_Finalize();
+}
+
 }  // namespace
 }  // namespace mpi_tests
 
 int main(int argc, char** argv) {
     using namespace mpi_tests;
-    const std::map<std::string, void (*)()> cases{{"from-groups", from_groups},
-                                                  {"repeated", repeated_sessions},
-                                                  {"beside-world", session_beside_world},
-                                                  {"later-threads", threads_in_a_later_session},
-                                                  {"in-flight", session_ends_with_sends_in_flight},
-                                                  {"partitioned", partitioned}};
+    const std::map<std::string, void (*)()> cases{
+        {"from-groups", from_groups},
+        {"repeated", repeated_sessions},
+        {"beside-world", session_beside_world},
+        {"later-threads", threads_in_a_later_session},
+        {"in-flight", session_ends_with_sends_in_flight},
+        {"partitioned", partitioned},
+        {"partitioned-ahead", partitioned_ahead_of_receiver}};
     if (argc != 2 || !cases.contains(argv[1])) {
         std::cerr << "usage: godwit-ompi5-case NAME, which is one of:\n";
         for (const auto& entry : cases) std::cerr << "  " << entry.first << '\n';

@@ -120,7 +120,10 @@ public:
             const std::unique_ptr<bool, void (*)(bool*)> reset(&delivering_,
                                                                [](bool* flag) { *flag = false; });
             if (label.flags != 0) lent_ = bytes;
-            return inbox.deliver(label, Bytes(label.flags != 0 ? lent_ : bytes).subspan(1));
+            const bool wanted =
+                inbox.deliver(label, Bytes(label.flags != 0 ? lent_ : bytes).subspan(1));
+            if (!inbox.keeps_payload()) std::ranges::fill(lent_, std::byte{0xdd});
+            return wanted;
         });
     }
 

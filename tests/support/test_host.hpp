@@ -51,10 +51,13 @@ public:
     void hurry() { patient_ = false; }
     void move_to_this_thread() { owner_ = std::this_thread::get_id(); }
 
+    bool keeps_payloads = true;
+
 private:
     struct Mailbox final : Inbox {
         explicit Mailbox(TestHost& owner) : host(owner) {}
         bool deliver(Label label, Bytes payload) override;
+        bool keeps_payload() const override { return host.keeps_payloads; }
 
         TestHost& host;
         std::deque<Packet> packets;

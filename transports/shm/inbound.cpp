@@ -86,11 +86,14 @@ void RingReader::release_memory() {
         return scan(reader + 1, delivered);
     }
     streak_ = 0;
-    if (ring.owes_position()) {
+    if (!ring.owes_position()) {
+        if (!answers) ring.look_ahead();
+    } else if (ring.lends_packet()) {
         owing_ = &ring;
         has_chores_ = true;
-    } else if (!answers) {
-        ring.look_ahead();
+    } else {
+        // The next poll may be long in coming, and the sender's slab would wait for it.
+        ring.publish();
     }
     stop_at(reader);
     return delivered;

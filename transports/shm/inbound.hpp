@@ -76,7 +76,8 @@ public:
         return true;
     }
 
-    // After `drain` has given false, this is left to the caller: the last packet is still in use.
+    bool lends_packet() const { return inbox_.keeps_payload(); }
+    // After `drain` has given false, this is left to the caller: the last packet may be in use.
     bool owes_position() const { return position_ >= publish_at_; }
     void publish() {
         ring().consumed.store(position_, std::memory_order_release);

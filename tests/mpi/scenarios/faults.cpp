@@ -247,6 +247,26 @@ void run_insatiable(const Arguments& /*arguments*/) {
     }
 }
 
+// The child spends most of its credit, and has exited by the time that its parent receives.
+void run_child_leaves(const Arguments& /*arguments*/) {
+    constexpr std::size_t size = 40'000;
+    start_job();
+    pid_t child = getpid();
+    MPI_Comm other_job = MPI_COMM_NULL;
+    MPI_Comm_get_parent(&other_job);
+    if (other_job != MPI_COMM_NULL) {
+        MPI_Send(&child, 1, MPI_INT, 0, 0, other_job);
+        Buffer::filled(size, 1).call(MPI_Send, 0, 0, other_job);
+        return;
+    }
+    other_job = spawn_one("child-leaves");
+    MPI_Recv(&child, 1, MPI_INT, 0, 0, other_job, MPI_STATUS_IGNORE);
+    while (kill(child, 0) == 0) std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    Buffer in(size);
+    in.call(MPI_Recv, 0, 0, other_job, MPI_STATUS_IGNORE);
+    require(in.fault(1).empty(), in.fault(1));
+}
+
 }  // namespace
 
 std::vector<Scenario> fault_scenarios() {
@@ -262,6 +282,8 @@ std::vector<Scenario> fault_scenarios() {
         {"knock", "SOCKET UID: calls at a held rank's socket; not an MPI job", run_knock},
         {"limited", "descriptors|memory SPARE: first contact under a tight limit", run_limited},
         {"insatiable", ": posts receives until memory runs out", run_insatiable},
+        {"child-leaves", ": one rank receives from a spawned process that has exited",
+         run_child_leaves},
     };
 }
 

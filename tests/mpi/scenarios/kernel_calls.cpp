@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdarg>
-#include <filesystem>
 #include <fstream>
 #include <iostream>
 
@@ -33,12 +32,7 @@ void run_tracers(const Arguments& arguments) {
     exchange_traffic();
     MPI_Comm other_job = MPI_COMM_NULL;
     MPI_Comm_get_parent(&other_job);
-    if (!arguments.empty()) {
-        std::string scenario = "tracers";
-        std::array<char*, 2> words{scenario.data(), nullptr};
-        MPI_Comm_spawn(std::filesystem::read_symlink("/proc/self/exe").c_str(), words.data(), 1,
-                       MPI_INFO_NULL, 0, job.comm, &other_job, MPI_ERRCODES_IGNORE);
-    }
+    if (!arguments.empty()) other_job = spawn_one("tracers");
     if (other_job == MPI_COMM_NULL) return;
     MPI_Barrier(other_job);
     MPI_Comm_disconnect(&other_job);

@@ -37,6 +37,26 @@ void run_busy_sender(const Arguments& /*arguments*/) {
     }
 }
 
+// The receiver's answers pile up while the sender is outside MPI.
+void run_buffer_again(const Arguments& /*arguments*/) {
+    constexpr std::size_t size = 300'007;
+    constexpr std::size_t messages = 8;
+    start_job();
+    const Sleeper sender(0);
+    const AttachedBuffer attached(messages * size / 2, messages);  // which is doubled
+    if (job.rank == 0) {
+        for (std::size_t sent = 0; sent < messages; ++sent)
+            Buffer(size).call(MPI_Bsend, 1, 0, job.comm);
+        Sleeper::sleep();
+        Buffer(messages * size).call(MPI_Bsend, 1, 0, job.comm);
+        return;
+    }
+    for (std::size_t received = 0; received < messages; ++received)
+        Buffer(size).call(MPI_Recv, 0, 0, job.comm, MPI_STATUS_IGNORE);
+    sender.wake();
+    Buffer(messages * size).call(MPI_Recv, 0, 0, job.comm, MPI_STATUS_IGNORE);
+}
+
 // The last rank sleeps with transfers open in both directions, enough to fill every pool.
 void run_asleep(const Arguments& arguments) {
     start_job();
@@ -216,6 +236,8 @@ std::vector<Scenario> load_scenarios() {
     return {
         {"busy-sender", ": large receives complete while the sender is outside MPI",
          run_busy_sender},
+        {"buffer-again", ": the attached buffer is free once its messages are received",
+         run_buffer_again},
         {"asleep", "[MESSAGES]: traffic goes on around a sleeping rank", run_asleep},
         {"all-to-all", "SIZE...: checks the shared memory per rank afterwards", run_all_to_all},
         {"cycles", "COUNT: communicators, datatypes and requests leak nothing", run_cycles},

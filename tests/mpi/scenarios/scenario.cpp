@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <filesystem>
 #include <iostream>
 #include <map>
 
@@ -80,6 +81,14 @@ void exchange_traffic(std::uint64_t seed) {
     for (MPI_Comm& comm : comms) MPI_Comm_dup(job.comm, &comm);
     run_random_traffic({seed, 60, 21}, comms);
     for (MPI_Comm& comm : comms) MPI_Comm_free(&comm);
+}
+
+MPI_Comm spawn_one(std::string scenario) {
+    std::array<char*, 2> words{scenario.data(), nullptr};
+    MPI_Comm child = MPI_COMM_NULL;
+    MPI_Comm_spawn(std::filesystem::read_symlink("/proc/self/exe").c_str(), words.data(), 1,
+                   MPI_INFO_NULL, 0, job.comm, &child, MPI_ERRCODES_IGNORE);
+    return child;
 }
 
 void OpenTransfers::send(std::size_t size, int peer, Layout layout) {

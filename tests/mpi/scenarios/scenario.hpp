@@ -35,6 +35,9 @@ void deny_system_calls(const std::string& names);
 // Checked random traffic of all sizes between all ranks.
 void exchange_traffic(std::uint64_t seed = 1);
 
+// Starts a job of one rank that runs a scenario, and gives the intercommunicator.
+MPI_Comm spawn_one(std::string scenario);
+
 // A set of sends or receives that stay open until `finish`, which checks the received bytes.
 class OpenTransfers {
 public:

@@ -208,7 +208,7 @@ TEST_F(Shm, TwoThreadsStreamThroughOneRingAndPool) {
     EXPECT_EQ(inbox.count, packets);
 }
 
-TEST_F(Shm, ALastingPacketKeepsItsPlaceUntilTheNextPoll) {
+TEST_F(Shm, ALastingPacketKeepsItsPlaceUntilTheNextPollOnlyIfItIsKept) {
     Pool pool;
     Door door;
     Inbound inbound(door, host);
@@ -221,7 +221,13 @@ TEST_F(Shm, ALastingPacketKeepsItsPlaceUntilTheNextPoll) {
     EXPECT_EQ(host.received_from({2, 0}).at(0).label.flags, Label::lasting);
     EXPECT_EQ(ring.consumed, 0U);
     host.poll();
-    EXPECT_NE(ring.consumed, 0U);
+    const std::uint64_t after_first = ring.consumed;
+    EXPECT_NE(after_first, 0U);
+
+    host.keeps_payloads = false;
+    ASSERT_TRUE(channel.send({}, pattern(1, KiB)));
+    host.poll();
+    EXPECT_GT(ring.consumed, after_first);
 }
 
 TEST_F(Shm, ACorruptRecordIsAnErrorAndNoOverrun) {

@@ -446,6 +446,30 @@ TEST(FlowControl, SendsAreBufferedAgainOnceAFloodHasDrained) {
     }
 }
 
+TEST(FlowControl, ProcessesOfOtherJobsLeaveTheBudgetToThoseThatStay) {
+    Budget budget(64 * MiB, 4);
+    for (int count = 0; count < 5000; ++count) {
+        Allowance passing(budget, false);
+        passing.spend(cost_of(40 * KiB));
+        passing.refill();
+    }
+    Allowance own(budget, true);
+    own.spend(budget.terms().share);
+    EXPECT_GE(own.refill(), budget.terms().share);
+}
+
+TEST(FlowControl, AProcessOfAnotherJobGetsNoCreditBeyondTheLimit) {
+    Budget budget(MiB, 1);
+    Allowance other(budget, false);
+    for (const Credit cost = cost_of(KiB);
+         other.covers(cost) && budget.stored() < 2 * Credit{MiB};) {
+        budget.store(cost);
+        if (!other.spend(cost)) other.refill();
+    }
+    EXPECT_GT(budget.stored(), Credit{MiB} / 2);
+    EXPECT_LE(budget.stored(), Credit{MiB});
+}
+
 TEST(FlowControl, ASleepingPeerHoldsUpNoOther) {
     World world({.ranks = 3, .settings = {{"unexpected_limit", "8k"}}, .fakes = {{.window = 1}}});
     for (int tag = 0; tag < 100; ++tag) world[0].send(2, tag, 500);

@@ -36,8 +36,15 @@ bool Pool::admit(Tenancy& tenant, std::size_t bytes) {
     const auto has_share = [&] { return tenant.leases.size() < free_.size(); };
     const bool fits = next_ + bytes <= end_;
     if (fits && tenant.leases.empty()) return true;
-    if (!fits || !has_share()) reclaim();
-    if (!has_share()) return fits && tenant.leases.empty();
+    if (is_exhausted_) {
+        reclaim(tenant);
+    } else if (!fits || !has_share()) {
+        tenants_.for_each([this](Tenancy& any) { reclaim(any); });
+    }
+    if (!has_share()) {
+        is_exhausted_ = has_chores_ = true;
+        return fits && tenant.leases.empty();
+    }
     if (fits) return true;
 
     release(open_);
@@ -60,9 +67,10 @@ void Pool::prepare_some() {
         prepared_ = 0;
         to_prepare_ = std::min(std::exchange(expected_, 0), end_ - next_);
     }
+    has_chores_ = prepared_ + step < to_prepare_;
+    if (prepared_ >= to_prepare_) return;
     prefetch<Intent::write>(memory_.get() + next_ + prepared_, step);
     prepared_ += step;
-    has_chores_ = prepared_ < to_prepare_;
 }
 
 void Pool::lease(Tenancy& tenant) {
@@ -72,17 +80,16 @@ void Pool::lease(Tenancy& tenant) {
     ++holders_[open_];
 }
 
-void Pool::reclaim() {
-    tenants_.for_each([this](Tenancy& tenant) {
-        const std::uint64_t consumed = tenant.ring.consumed.load(std::memory_order_acquire);
-        for (; !tenant.leases.empty() && tenant.leases.front().until <= consumed;
-             tenant.leases.pop_front()) {
-            release(tenant.leases.front().slab);
-        }
-        if (!tenant.leases.empty()) return;
-        tenant.turn = 0;
-        tenant.unlink();
-    });
+void Pool::reclaim(Tenancy& tenant) {
+    if (tenant.leases.empty()) return;
+    const std::uint64_t consumed = tenant.ring.consumed.load(std::memory_order_acquire);
+    for (; !tenant.leases.empty() && tenant.leases.front().until <= consumed;
+         tenant.leases.pop_front()) {
+        release(tenant.leases.front().slab);
+    }
+    if (!tenant.leases.empty()) return;
+    tenant.turn = 0;
+    tenant.unlink();
 }
 
 void Pool::release(std::uint32_t slab) {

@@ -63,6 +63,7 @@ public:
         has_chores_ = true;
     }
     bool has_chores() const { return has_chores_; }
+    void note_poll() { is_exhausted_ = false; }
     // A little work for an idle moment: takes back the lines for another burst like the last.
     void prepare_some();
 
@@ -73,13 +74,15 @@ private:
     bool admit(Tenancy& tenant, std::size_t bytes);
     void allocate_below(std::size_t end);
     void lease(Tenancy& tenant);
-    void reclaim();
+    void reclaim(Tenancy& tenant);
     void release(std::uint32_t slab);
 
     std::size_t next_ = 0;
     std::size_t end_ = 0;
     std::uint64_t turn_ = 1;  // counts the slabs opened
     bool has_chores_ = false;
+    // Since the last poll. Each blocked tenant would otherwise look at all the others.
+    bool is_exhausted_ = false;
     std::size_t expected_ = 0;
     std::size_t prepared_ = 0;  // from `next_` on
     std::size_t to_prepare_ = 0;

@@ -42,6 +42,7 @@ public:
 
 private:
     [[gnu::noinline]] unsigned poll_or_prepare() {
+        pool_.note_poll();
         const unsigned delivered = inbound_.poll();
         if (delivered == 0) pool_.prepare_some();
         return delivered;

@@ -53,6 +53,7 @@ TEST(ShmPool, NeverReusesWhatIsUnread) {
         std::size_t refusals = 0;
         for (int step = 0; step < 5000 && !HasFailure(); ++step) {
             PoolReader& reader = readers[random.below(readers.size())];
+            if (random.percent(20)) pool.note_poll();
             if (random.percent(step % 1000 < 500 ? 85 : 15)) {
                 const Bytes content = pattern(step, random.between(1, 32 * KiB));
                 if (!reader.is_sent(pool, content, random.below(min_packet))) ++refusals;
@@ -75,7 +76,20 @@ TEST(ShmPool, SleepersLeaveRoomAndGiveEverythingBack) {
         for (PoolReader& reader : readers) {
             while (!reader.unread.empty()) reader.read_one();
         }
+        pool.note_poll();
     }
+}
+
+TEST(ShmPool, OnceExhaustedLooksAtOtherReceiversOnlyAfterAPoll) {
+    Pool pool;
+    std::array<PoolReader, 8> readers;
+    for (PoolReader& reader : readers) reader.bytes_until_full(pool);
+    PoolReader& first = readers.front();
+    while (!first.unread.empty()) first.read_one();
+    EXPECT_EQ(readers.back().bytes_until_full(pool), 0U);
+    EXPECT_TRUE(pool.has_chores());
+    pool.note_poll();
+    EXPECT_GT(readers.back().bytes_until_full(pool), pool_bytes / 8);
 }
 
 TEST(ShmPool, TakesNoMemoryBeforeItsFirstPacketAndMoreOnlyForABacklog) {

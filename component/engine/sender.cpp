@@ -59,10 +59,10 @@ bool Sender::start(Send& send) {
 bool Sender::push(Send& send) {
     const std::size_t size = send.buffer.size;
     if (!send.opened) {
-        const bool small = size < outlet_.route.eager_below &&
-                           !is_better_fetched(outlet_.route, outlet_.commons.settings, send);
         // An announcement that found the channel busy holds the send already, and stays one.
-        const bool affordable = small && credit_ >= cost_of(size) && send.holds == 1;
+        const bool small = size < outlet_.route.eager_below && send.holds == 1 &&
+                           !is_better_fetched(outlet_.route, outlet_.commons.settings, send);
+        const bool affordable = small && credit_ >= cost_of(size);
         if (small && !affordable && send.number >= refused_before_) {
             if (!std::exchange(asked_, true)) outlet_.queue(Kind::ask, cost_of(size));
             return false;

@@ -338,6 +338,21 @@ TEST(Rendezvous, AutoGetsByTheCpuFromASenderThatHasOtherWork) {
     EXPECT_EQ(bytes_gotten(world, 6'000, {}), 0U);
 }
 
+TEST(Rendezvous, OneOfManyThatFoundTheChannelBusyOutlastsTheLossOfGets) {
+    FakeOptions fake{.window = 1, .rma_before_denial = 0};
+    fake.capabilities.rma_uses_cpu = true;
+    World world(over(fake));
+    world[1].send(0, 0, 6'000, {.one_of_many = true});
+    world[0].send(1, 1, 0);
+    const TestSend& send = world[0].send(1, 0, 6'000, {.one_of_many = true});
+    world[0].receive(1, 0, 6'000);
+    run_alone(world[0]);
+    ASSERT_EQ(world.statistics().denials, 1U);
+    const TestReceive& receive = world[1].receive(0, 0, 6'000);
+    world.settle();
+    EXPECT_TRUE(receive.got(send));
+}
+
 TEST(Eager, OneOfManyStaysEagerUnderASettingOrWithoutGetsByTheCpu) {
     FakeOptions by_cpu;
     by_cpu.capabilities.rma_uses_cpu = true;

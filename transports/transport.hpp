@@ -53,8 +53,8 @@ struct Reach {
 };
 
 // One way of moving bytes between processes. Calls never overlap, but can come from any thread.
-// Any call may throw Error, which ends the job except where noted. The destructor never waits for
-// a peer, and no destructor runs in a forked child.
+// Any call may throw Error, which ends the job except where noted. The destructor waits only until
+// packets for other jobs are safe, and no destructor runs in a forked child.
 class Transport : Pinned {
 public:
     virtual ~Transport() = default;

@@ -6,13 +6,16 @@
 namespace godwit::ib {
 namespace {
 
-enum ConnectorMessage : std::uint8_t { request, accept, refuse, goodbye };
+enum ConnectorMessage : std::uint8_t { request, accept, refuse, goodbye, goodbye_heard };
 
 static_assert(std::has_unique_object_representations_v<Offer> && sizeof(Offer) <= max_control_body);
 
 constexpr std::size_t most_slots = std::numeric_limits<std::uint16_t>::max();
 constexpr Milliseconds tick(2000);
-constexpr int goodbyes = 3;  // nobody acknowledges them
+// Within a job nobody acknowledges a goodbye: the peer is in MPI_Finalize too, and hardly needs it.
+constexpr int goodbyes = 3;
+constexpr int goodbyes_to_other_jobs = 40;
+constexpr Milliseconds between_goodbyes(50);
 
 std::uint8_t common_read_depth(const Connection& connection) {
     std::uint8_t depth = std::numeric_limits<std::uint8_t>::max();
@@ -54,17 +57,27 @@ Connector::Connector(Fabric& fabric, std::vector<Port*> ports, MakeRail make_rai
 }
 
 Connector::~Connector() {
-    const ControlPlane::Lock lock = control_.lock();
     try {
-        for (int round = 0; round < goodbyes && !control_.failed(); ++round) {
-            for (const Connection& connection : connections_) {
-                if (!connection.departed) control_.send(*this, connection.contact, goodbye);
-            }
-        }
-        control_.drain();
+        say_goodbye();
     } catch (const Error&) {
         // Ignored: the peers then learn of it as of any death.
     }
+}
+
+void Connector::say_goodbye() {
+    const auto must_hear = [this](const Connection& connection) {
+        return !connection.departed && connection.contact.process.job != self_.job;
+    };
+    const auto all_have_heard = [&] { return std::ranges::none_of(connections_, must_hear); };
+    ControlPlane::Lock lock = control_.lock();
+    for (int round = 0; round < goodbyes_to_other_jobs && !control_.failed(); ++round) {
+        if (round >= goodbyes && control_.await(lock, between_goodbyes, all_have_heard)) break;
+        for (const Connection& connection : connections_) {
+            if (round < goodbyes ? !connection.departed : must_hear(connection))
+                control_.send(*this, connection.contact, goodbye);
+        }
+    }
+    control_.drain();
 }
 
 std::uint32_t Connector::try_inline_size() {
@@ -145,6 +158,11 @@ std::vector<Connection*> Connector::take_news() {
     return std::exchange(news_, {});
 }
 
+std::vector<std::uint16_t> Connector::take_departures() {
+    const ControlPlane::Lock lock = control_.lock();
+    return std::exchange(departures_, {});
+}
+
 bool Connector::has_departed(const Connection& connection) {
     ControlPlane::Lock lock = control_.lock();
     return control_.await(lock, Milliseconds(1000), [&] { return connection.departed.load(); });
@@ -157,9 +175,10 @@ void Connector::release(Connection& connection) {
 
 void Connector::on_message(const Contact& sender, std::uint32_t type, Bytes body) {
     Connection* connection = find(sender.process);
-    if (connection != nullptr &&
-        (connection->contact.token != sender.token || connection->departed)) {
-        return;
+    if (connection != nullptr) {
+        if (connection->contact.token != sender.token) return;
+        if (type == goodbye || type == goodbye_heard) return on_goodbye(type, *connection);
+        if (connection->departed) return;
     }
     const std::optional<Offer> offer = Offer::decode(body, ports_.back()->index() + 1U);
     if (type == request && offer) on_request(sender, *offer, connection);
@@ -172,10 +191,16 @@ void Connector::on_message(const Contact& sender, std::uint32_t type, Bytes body
         if (body.empty() && connection->insists) return;
         const std::string reason(reinterpret_cast<const char*>(body.data()), body.size());
         connection->refusal = reason.empty() ? "" : "the peer " + reason;
-    } else if (type == goodbye) {
-        connection->departed = true;
-        alert_();
     }
+}
+
+// An acknowledgement parts the two just as well.
+void Connector::on_goodbye(std::uint32_t type, Connection& connection) {
+    if (type == goodbye && connection.contact.process.job != self_.job)
+        control_.send(*this, connection.contact, goodbye_heard);
+    if (connection.departed.exchange(true)) return;
+    if (connection.connected) departures_.push_back(connection.slot);
+    alert_();
 }
 
 void Connector::on_request(const Contact& sender, const Offer& offer, Connection* connection) {

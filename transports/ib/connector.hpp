@@ -81,6 +81,8 @@ public:
 
     // Those that have become connected since the last call.
     std::vector<Connection*> take_news();
+    // The slots of connected peers that have departed since the last call.
+    std::vector<std::uint16_t> take_departures();
     // True once every few seconds.
     bool take_tick() { return tick_due_.exchange(false); }
     // A peer's goodbye can be overtaken by the error that its leaving causes, so this waits a
@@ -98,6 +100,8 @@ private:
     void on_message(const Contact& sender, std::uint32_t type, Bytes body) override;
     Milliseconds serve() override;
     void on_request(const Contact& sender, const Offer& offer, Connection* connection);
+    void on_goodbye(std::uint32_t type, Connection& connection);
+    void say_goodbye();
     void on_accept(const Offer& offer, Connection& connection);
 
     Connection* find(ProcessId peer);
@@ -128,6 +132,7 @@ private:
     std::deque<Connection> connections_;  // by slot
     std::map<ProcessId, Connection*> by_peer_;
     std::vector<Connection*> news_;
+    std::vector<std::uint16_t> departures_;
     std::chrono::steady_clock::time_point next_tick_;
     std::atomic<bool> tick_due_ = false;
     Address address_;

@@ -22,7 +22,7 @@ Fabric::Fabric(Host& host)
       settings_(Settings::read(host.parameters())),
       budget_(locked_memory_limit() / 4),
       ports_(open_ports()),
-      cache_(cache_policy(host.parameters(), host.job().local_ranks),
+      cache_(cache_policy(host.parameters(), host.job().local_ranks, devices_.size()),
              [this](MutableBytes memory, Access access) {
                  return register_on(devices_, memory, access);
              }),

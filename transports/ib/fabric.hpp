@@ -8,8 +8,8 @@
 
 namespace godwit::ib {
 
-// How long a transport that shuts down gives its last packets to reach peers of other jobs.
-inline constexpr Milliseconds linger_time(2000);
+// Between the polls of a transport that shuts down, and waits for peers of other jobs.
+inline constexpr std::chrono::microseconds linger_pause(100);
 
 // What the RC transports of a rank have used of pml_godwit_rc_peers. Under the control lock.
 struct PeerTally {

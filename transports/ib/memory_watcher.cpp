@@ -157,16 +157,16 @@ bool MemoryWatcher::too_many_mappings() {
     return crowded_;
 }
 
-std::vector<AddressRange> MemoryWatcher::watch(AddressRange range) {
+std::vector<AddressRange> MemoryWatcher::watch(
+    AddressRange range, const std::function<void(AddressRange)>& on_new_mapping) {
     if (too_many_mappings()) return {};
     AddressRange rest = range.pages();
     std::vector<AddressRange> pieces;
     for (const MappedArea& area : mapped_areas(rest)) {
+        if (!area.private_anonymous || area.range.start > rest.start) return {};
+        if (state_of(events_, area.range) != PageState::watched) on_new_mapping(area.range);
         // Subscribing to a part would split the mapping, and mremap refuses to span two.
-        if (!area.private_anonymous || area.range.start > rest.start ||
-            !subscribe(events_, area.range)) {
-            return {};
-        }
+        if (!subscribe(events_, area.range)) return {};
         pieces.push_back({rest.start, std::min(rest.end, area.range.end)});
         rest.start = pieces.back().end;
     }

@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <thread>
@@ -31,8 +32,10 @@ public:
     MemoryWatcher();
     ~MemoryWatcher();
 
-    // Gives `range` cut at the borders of its mappings, or nothing if it cannot be watched.
-    std::vector<AddressRange> watch(AddressRange range);
+    // Gives `range` cut at the borders of its mappings, or nothing if it cannot be watched. Names
+    // each mapping that may not have been watched before.
+    std::vector<AddressRange> watch(AddressRange range,
+                                    const std::function<void(AddressRange)>& on_new_mapping);
 
     // Whether `pieces`, which came from watch, are still watched. If so, every change that the
     // kernel made before this call is in the ring.

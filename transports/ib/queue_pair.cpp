@@ -7,9 +7,8 @@ namespace godwit::ib {
 void move_to(ibv_qp_state state, ibv_qp& queue, const Port& port, ibv_qp_attr attributes,
              int mask) {
     attributes.qp_state = state;
-    // On RoCE the kernel looks up the peer's MAC address here, and a lost ARP packet times it out.
     int error = ETIMEDOUT;
-    for (int attempt = 0; attempt < 3 && error == ETIMEDOUT; ++attempt) {
+    for (int attempt = 0; attempt < address_lookups && error == ETIMEDOUT; ++attempt) {
         error = ibv_modify_qp(&queue, &attributes, mask | IBV_QP_STATE);
     }
     check_verbs(error, "set up a queue pair", port.name());

@@ -6,6 +6,9 @@
 
 namespace godwit::ib {
 
+// On RoCE the kernel looks up the peer's MAC address, and a lost ARP packet times that out.
+inline constexpr int address_lookups = 3;
+
 // A queue pair with the sizes that it was granted.
 struct QueuePair {
     QueuePairHandle handle;

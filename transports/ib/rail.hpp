@@ -89,6 +89,9 @@ public:
     }
     void recycle(Buffer& buffer) { send_buffers_.push(buffer); }
 
+    // Makes room under ulimit -l for what the rail cannot do without. False if it found none.
+    std::function<bool()> unlock_memory = [] { return false; };
+
 protected:
     // Takes every one of `buffers` for good, and posts it again each time it has been used.
     virtual void post_receives(BufferStack& buffers) = 0;

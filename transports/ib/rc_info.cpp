@@ -18,7 +18,7 @@ Capabilities rc_capabilities(const PortInfo& port, std::uint32_t max_inline, boo
 
 PortCheck rc_port_check(const Parameters& parameters, std::uint32_t latency_ns) {
     return [latency_ns, max_inline = Settings::read(parameters).max_inline,
-            obstacle = cache_policy(parameters, 1).obstacle](ibv_context&, PortInfo& port) {
+            obstacle = cache_policy(parameters, 1, 1).obstacle](ibv_context&, PortInfo& port) {
         const ibv_device_attr& limits = port.facts.limits;
         if (limits.max_srq == 0 || limits.max_qp_rd_atom == 0) {
             port.resource.rejection = "the device has no shared receive queues or no RDMA reads";

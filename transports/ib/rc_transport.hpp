@@ -18,7 +18,9 @@ public:
           connector_(
               *fabric_, fabric_->ports(check),
               [this](Device& device) {
-                  return std::make_unique<typename Path::Rail>(device, counters_);
+                  auto rail = std::make_unique<typename Path::Rail>(device, counters_);
+                  rail->unlock_memory = [this] { return cache_.evict_all(); };
+                  return rail;
               },
               [this] {
                   attention_ = true;
@@ -51,7 +53,10 @@ public:
     }
 
     godwit::Channel& connect(ProcessId peer, Bytes address) override {
-        return channel_at(connector_.connect(peer, Address::decode(address)).slot);
+        Channel& channel = channel_at(connector_.connect(peer, Address::decode(address)).slot);
+        // The next poll may be far off, and the peer's reads wait behind packets without a buffer.
+        provide_for_peers();
+        return channel;
     }
 
     unsigned poll() override {
@@ -171,29 +176,41 @@ private:
         return **link;
     }
 
-    [[gnu::noinline]] unsigned attend() {
-        attention_.exchange(false);
-        fabric_->control().check();
-        adopt();
+    void provide_for_peers() {
         for (Poller* poller = pollers_.get(); poller != nullptr; poller = poller->next.get()) {
             if (poller->peers > 0) poller->rail.provide_for(poller->peers);
         }
-        const bool tick = connector_.take_tick();
-        for (Channel* channel : live_) {
-            if (channel->connection().departed) channel->close();
-            // Another job may end at any time, and its goodbye may be lost.
-            if (tick && in_own_job(*channel) && channel->connection().confirmed) {
-                channel->probe_if_idle();
-            }
+    }
+
+    // In a large job, the peers of a dead rank share the work of noticing.
+    void probe_idle_peers() {
+        constexpr std::size_t probes_per_tick = 64;
+        for (std::size_t left = std::min(live_.size(), probes_per_tick); left > 0; --left) {
+            Channel& channel = *live_[next_to_probe_++ % live_.size()];
+            // Another job may end at any time.
+            if (in_own_job(channel) && channel.connection().confirmed) channel.probe_if_idle();
         }
+    }
+
+    [[gnu::noinline]] unsigned attend() {
+        attention_.exchange(false);
+        fabric_->control().check();
+        // Before `adopt`, which then has a channel for each of them.
+        const std::vector<std::uint16_t> departed = connector_.take_departures();
+        adopt();
+        provide_for_peers();
+        for (const std::uint16_t slot : departed) {
+            channels_[slot]->close();
+            leaving_.push_back(channels_[slot].get());
+        }
+        if (connector_.take_tick()) probe_idle_peers();
         const unsigned events = poll_rails();
-        std::erase_if(live_, [&](Channel* channel) { return release(*channel, events == 0); });
+        std::erase_if(leaving_, [&](Channel* channel) { return release(*channel, events == 0); });
         return events;
     }
 
     // Destroying a queue pair drops its completions, so the peer's last packets must be out first.
     bool release(Channel& channel, bool rails_empty) {
-        if (!channel.closed()) return false;
         if (!rails_empty || channel.transferring()) {
             attention_ = true;
             return false;
@@ -204,6 +221,7 @@ private:
         for (const Lane& lane : connection.lanes)
             poller_of(*lane.rail).owners.erase(lane.queue.number());
         connector_.release(connection);
+        std::erase(live_, &channel);
         return true;
     }
 
@@ -220,17 +238,22 @@ private:
         return channel.connection().contact.process.job == fabric_->host().job().self.job;
     }
 
-    // Within a job, MPI_Finalize has shown that every packet arrived. For other jobs, the last
-    // packets get a moment to reach the peer's adapter.
+    // Within a job, MPI_Finalize has shown that every packet arrived. Those for other jobs must
+    // reach the peer's adapter, which for a peer that computes can take until it has buffers again.
     void linger() {
-        const auto deadline = std::chrono::steady_clock::now() + linger_time;
         for (Channel* channel : live_) {
             while (!in_own_job(*channel) && !channel->closed() && !channel->connection().departed &&
-                   (channel->has_unsignalled() || channel->awaits_completion()) &&
-                   std::chrono::steady_clock::now() < deadline) {
+                   (channel->has_unsignalled() || channel->awaits_completion())) {
+                fabric_->control().check();
                 if (channel->has_unsignalled()) channel->flush();
-                Leaver leaver{poller_of(*channel->connection().lanes.front().rail)};
-                if (leaver.poller.rail.poll(leaver) == 0) std::this_thread::yield();
+                // All rails, since the peer may be lingering too.
+                for (Poller* poller = pollers_.get(); poller != nullptr;
+                     poller = poller->next.get()) {
+                    Leaver leaver{*poller};
+                    while (poller->rail.poll(leaver) != 0) {
+                    }
+                }
+                std::this_thread::sleep_for(linger_pause);
             }
         }
     }
@@ -244,6 +267,8 @@ private:
     std::unique_ptr<Poller> pollers_;                 // a list, which may grow during a poll
     std::vector<std::unique_ptr<Channel>> channels_;  // by slot
     std::vector<Channel*> live_;                      // those that have queue pairs
+    std::vector<Channel*> leaving_;                   // of those, the ones whose peers have left
+    std::size_t next_to_probe_ = 0;
 };
 
 }  // namespace godwit::ib

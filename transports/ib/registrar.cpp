@@ -29,9 +29,10 @@ unsigned access_flags(Access access) {
 
 }  // namespace
 
-CachePolicy cache_policy(const Parameters& parameters, std::uint32_t local_ranks) {
+CachePolicy cache_policy(const Parameters& parameters, std::uint32_t local_ranks,
+                         std::size_t devices) {
     return CachePolicy::choose(parameters, local_ranks,
-                               ibv_is_fork_initialized() == IBV_FORK_UNNEEDED);
+                               ibv_is_fork_initialized() == IBV_FORK_UNNEEDED, devices);
 }
 
 RegistrationCache::Attempt register_on(const std::deque<Device>& devices, MutableBytes memory,

@@ -12,7 +12,8 @@ inline constexpr MemoryMode rdma_memory_mode{
     .local_keys = true, .remote_keys = true, .virtual_address = true, .provider_keys = true};
 inline constexpr std::uint32_t rdma_key_format = 0x69627631;
 
-CachePolicy cache_policy(const Parameters& parameters, std::uint32_t local_ranks);
+CachePolicy cache_policy(const Parameters& parameters, std::uint32_t local_ranks,
+                         std::size_t devices);
 
 // Registers on every device, because the peer chooses the route.
 RegistrationCache::Attempt register_on(const std::deque<Device>& devices, MutableBytes memory,

@@ -21,11 +21,12 @@ private:
 };
 
 // A quarter of the node's memory, and at most half of what may be locked: queues need the rest.
-std::size_t automatic_bound(std::uint32_t local_ranks) {
+// Each device locks the same pages again.
+std::size_t automatic_bound(std::uint32_t local_ranks, std::size_t devices) {
     const auto node_bytes = static_cast<std::size_t>(::sysconf(_SC_PHYS_PAGES)) *
                             static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
     return std::min<std::size_t>(node_bytes / 4 / std::max(local_ranks, 1U),
-                                 locked_memory_limit() / 2);
+                                 locked_memory_limit() / 2 / devices);
 }
 
 // The local adapter may use a registration that a peer could use the same way, never the reverse.
@@ -40,11 +41,11 @@ Access with_remote_rights(Access access) {
 }  // namespace
 
 CachePolicy CachePolicy::choose(const Parameters& parameters, std::uint32_t local_ranks,
-                                bool copy_on_fork) {
+                                bool copy_on_fork, std::size_t devices) {
     CachePolicy policy;
     const bool automatic = parameters.is_auto(registration_cache_parameter);
-    policy.max_bytes =
-        automatic ? automatic_bound(local_ranks) : parameters.size(registration_cache_parameter);
+    policy.max_bytes = automatic ? automatic_bound(local_ranks, devices)
+                                 : parameters.size(registration_cache_parameter);
     if (policy.max_bytes == 0) {
         policy.obstacle = automatic ? "ulimit -l is 0" : "pml_godwit_registration_cache is 0";
     } else if (!copy_on_fork) {
@@ -133,7 +134,9 @@ void RegistrationCache::remember(AddressRange range, Access access,
                                  std::shared_ptr<const Region> region) {
     const std::size_t pinned = range.pages().size();
     if (!watcher_ || pinned > policy_.max_bytes) return;
-    std::vector<AddressRange> pieces = watcher_->watch(range);
+    // An entry in a mapping that was not watched has lost its pages without a report.
+    std::vector<AddressRange> pieces =
+        watcher_->watch(range, [this](AddressRange area) { drop_overlapping(area); });
     if (pieces.empty()) return;
 
     Index& entries = index(access);
@@ -151,16 +154,16 @@ void RegistrationCache::remember(AddressRange range, Access access,
 void RegistrationCache::drop_changed() {
     // Deregistering frees memory, which can add changes; those cannot concern a buffer in use.
     const std::uint64_t end = watcher_->end();
-    for (; cursor_ != end && entries_ != 0; ++cursor_) {
-        const AddressRange changed = watcher_->change(cursor_);
-        for (Index& entries : indexes_) {
-            auto after = entries.lower_bound(changed.end);
-            while (after != entries.begin() && std::prev(after)->second.range.end > changed.start) {
-                drop(std::prev(after)->second);
-            }
-        }
-    }
+    for (; cursor_ != end && entries_ != 0; ++cursor_) drop_overlapping(watcher_->change(cursor_));
     cursor_ = end;
+}
+
+void RegistrationCache::drop_overlapping(AddressRange range) {
+    for (Index& entries : indexes_) {
+        auto after = entries.lower_bound(range.end);
+        while (after != entries.begin() && std::prev(after)->second.range.end > range.start)
+            drop(std::prev(after)->second);
+    }
 }
 
 bool RegistrationCache::evict_all() {

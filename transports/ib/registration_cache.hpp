@@ -32,7 +32,7 @@ struct CachePolicy {
     // Cheap enough for a probe. `copy_on_fork` is whether the kernel leaves registered pages with
     // the parent: ibv_is_fork_initialized() == IBV_FORK_UNNEEDED.
     static CachePolicy choose(const Parameters& parameters, std::uint32_t local_ranks,
-                              bool copy_on_fork);
+                              bool copy_on_fork, std::size_t devices = 1);
 };
 
 // Keeps registrations for reuse for as long as the kernel vouches that their pages are in place.
@@ -82,6 +82,7 @@ private:
     std::unique_ptr<Region> register_or_fail(MutableBytes memory, Access access);
     void remember(AddressRange range, Access access, std::shared_ptr<const Region> region);
     void drop_changed();
+    void drop_overlapping(AddressRange range);
     Index::iterator drop(Entry& entry);
 
     CachePolicy policy_;

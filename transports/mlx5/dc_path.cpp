@@ -9,10 +9,13 @@ namespace {
 // Far longer than a round trip. After it, the busy initiators belong to peers that compute or that
 // stream without a pause, and nobody else should have to wait for those.
 constexpr std::chrono::milliseconds patience_with_holders(10);
+constexpr std::chrono::seconds pause_after_refusal(1);
 
 mlx5_wqe_av vector_to(const ib::Lane& lane) {
-    ibv_ah* path =
-        ib::created(lane.port->handle(lane.there), "resolve a peer's address", lane.port->name());
+    ibv_ah* path = nullptr;
+    for (int left = ib::address_lookups; left > 0 && path == nullptr; --left)
+        path = lane.port->handle(lane.there);
+    ib::created(path, "resolve a peer's address", lane.port->name());
     return address_vector(*path, lane.remote.queue_pair, lane.peer_token);
 }
 
@@ -72,24 +75,35 @@ bool DcPath::Rail::lend(Sender& sender) {
 }
 
 DcPath::Initiator* DcPath::Rail::grow(const Sender& sender, std::size_t alike) {
-    if (alike > 0 && (refused_ || initiators_.size() >= max_queue_pairs())) return nullptr;
+    const auto now = std::chrono::steady_clock::now();
+    if (alike > 0 && (now < refused_until_ || initiators_.size() >= max_queue_pairs()))
+        return nullptr;
     if (alike >= usual_initiators) {
-        const auto now = std::chrono::steady_clock::now();
         stuck_since_ = stuck_since_.value_or(now);
         if (now - *stuck_since_ < patience_with_holders) return nullptr;
     }
     try {
-        const ib::Port& port = sender.port_;
-        ib::QueuePair queue = create_initiator(port);
-        ibv_qp& handle = *queue.handle;
-        start_initiator(handle, port, sender.path_);
-        return &initiators_.try_emplace(handle.qp_num, *this, std::move(queue), sender.path_)
-                    .first->second;
+        return &add_initiator(sender);
     } catch (const Error&) {
+        if (unlock_memory()) return grow(sender, alike);
         if (alike == 0) throw;
-        refused_ = true;
+        refused_until_ = now + pause_after_refusal;
         return nullptr;
     }
+}
+
+DcPath::Initiator& DcPath::Rail::add_initiator(const Sender& sender) {
+    const ib::Port& port = sender.port_;
+    ib::QueuePair queue = create_initiator(port);
+    // Channels fill any initiator as far as the first allowed.
+    if (queue.max_inline < granted_->max_inline || queue.depth < granted_->depth) {
+        fail("cannot create a DC initiator of full size on ", port.name(),
+             "; raise ulimit -l to unlimited");
+    }
+    ibv_qp& handle = *queue.handle;
+    start_initiator(handle, port, sender.path_);
+    return initiators_.try_emplace(handle.qp_num, *this, std::move(queue), sender.path_)
+        .first->second;
 }
 
 // Only a completion shows that an initiator is idle, and most requests ask for none.

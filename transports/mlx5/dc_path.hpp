@@ -75,6 +75,7 @@ struct DcPath {
     private:
         ib::QueuePair create_initiator(const ib::Port& port);
         Initiator* grow(const Sender& sender, std::size_t alike);
+        Initiator& add_initiator(const Sender& sender);
         void hasten(Flavour flavour);
         std::optional<std::uint32_t> note(Entry entry);
         void serve_waiting();
@@ -87,7 +88,7 @@ struct DcPath {
         std::map<std::uint32_t, Initiator> initiators_;  // by number
         std::deque<Sender*> waiting_;                    // those with deferred requests
         std::optional<std::chrono::steady_clock::time_point> stuck_since_;
-        bool refused_ = false;  // the system gives no more initiators
+        std::chrono::steady_clock::time_point refused_until_;  // the system gave no more initiators
     };
 
     // A packet needs `acquire` first, since it must leave at once. Other requests wait here for an

@@ -104,7 +104,8 @@ void UdProtocol::probe_idle_peers() {
 
 bool UdProtocol::awaits_other_jobs() const {
     for (UdPeer* peer = timed_.first(); peer != nullptr; peer = timed_.after(*peer)) {
-        if (peer->id.job != self_.job && !peer->unacked.empty()) return true;
+        const bool lives = Milliseconds(peer->silent_ms) <= peer_timeout_;
+        if (peer->id.job != self_.job && !peer->unacked.empty() && lives) return true;
     }
     return false;
 }

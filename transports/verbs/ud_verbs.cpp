@@ -16,6 +16,7 @@ constexpr Milliseconds handover(50);
 constexpr Milliseconds longest_sleep(1000);
 constexpr std::uint32_t ud_first_receives = 32;
 constexpr std::uint32_t ud_most_receives = 1023;
+constexpr unsigned ud_most_batches = 64;  // which empty a full receive queue
 
 Capabilities ud_capabilities(const ib::PortInfo& port, std::uint8_t mtu, std::uint32_t max_inline) {
     return {.max_packet = datagram_payload(mtu),
@@ -186,13 +187,12 @@ UdTransport::~UdTransport() {
     }
 }
 
-// Within a job, MPI_Finalize has shown that every packet arrived. For other jobs, the last packets
-// get a moment to be acknowledged.
+// Within a job, MPI_Finalize has shown that every packet arrived. Those for other jobs must be
+// acknowledged, which for a peer that computes can take until it has room again.
 void UdTransport::shut_down() {
     const Guard guard(mutex_);
-    const Milliseconds deadline = coarse_now() + ib::linger_time;
-    while (protocol_.awaits_other_jobs() && coarse_now() < deadline) {
-        if (receive(Caller::service) == 0) std::this_thread::yield();
+    while (protocol_.awaits_other_jobs()) {
+        if (receive(Caller::service) == 0) std::this_thread::sleep_for(ib::linger_pause);
         run_timers(Caller::service);
     }
     for (ib::DatagramQueue& queue : queues_) queue.signal_all();
@@ -241,7 +241,11 @@ unsigned UdTransport::poll() {
         events += protocol_.deliver_backlog();
         for (ib::DatagramQueue& queue : queues_) queue.ring();
     }
-    if (run_timers(Caller::owner)) check_health();
+    if (!run_timers(Caller::owner)) return events;
+    check_health();
+    // An owner that polls seldom keeps the service thread out, so it must keep up by itself.
+    for (unsigned more = events, left = ud_most_batches; more != 0 && left != 0; --left)
+        events += more = receive(Caller::owner);
     return events;
 }
 

@@ -216,6 +216,7 @@ void Command::create_queue_pair() {
         require(in.qp_type == IBV_QPT_RC || in.qp_type == IBV_QPT_UD, EOPNOTSUPP);
     }
     require(in.max_send_wr <= options_.rings);
+    require(driver.sq_wqe_count <= options_.send_blocks, ENOMEM);
     qp.user_handle = in.user_handle;
     qp.user_index = driver.uidx;
     qp.domain = find(context_.domains, in.pd_handle);

@@ -26,6 +26,8 @@ constexpr auto all_options = std::to_array<Option>({
     {"--devices=N", &Options::devices, "offer N adapters on one fabric", 1, 9},
     {"--roce", &Options::roce, "RoCE v2 ports in place of InfiniBand"},
     {"--rings=N", &Options::rings, "allow only N requests in a queue", 4, 32768},
+    {"--send-blocks=N", &Options::send_blocks, "refuse larger send rings, as ulimit -l can", 0,
+     32768},
     {"--no-dc", &Options::no_dc, "an adapter without DC"},
     {"--no-devx", &Options::no_devx, "refuse direct questions to the firmware"},
     {"--dma-engine", &Options::dma_engine, "claim a DMA copy engine"},

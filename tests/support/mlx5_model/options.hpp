@@ -13,6 +13,7 @@ struct Options {
     std::uint64_t devices = 1;
     std::uint64_t roce = 0;
     std::uint64_t rings = 32768;
+    std::uint64_t send_blocks = never;
     std::uint64_t no_dc = 0;
     std::uint64_t no_devx = 0;
     std::uint64_t dma_engine = 0;

@@ -158,6 +158,34 @@ TEST_P(Rdma, ASpawnedPeerMayLeaveRightAfterItsLastPacket) {
     exchange(*parent, *open(3));
 }
 
+TEST_P(Rdma, ASpawnedPeerStaysUntilItsComputingParentHasRoomForAllPackets) {
+    const auto parent = open();
+    auto child = open(2);
+    const ProcessId child_id = child->id();
+    Stream stream(*child, *parent);
+    stream.flood(8);
+    const std::size_t accepted = stream.unchecked();
+    const std::jthread leaver([&] {
+        child->move_to_this_thread();
+        child.reset();
+    });
+    std::this_thread::sleep_for(std::chrono::milliseconds(2300));
+    poll_until({parent.get()}, "the last packets",
+               [&] { return parent->received_from(child_id).size() == accepted; });
+}
+
+// Reads wait behind packets that find no buffer, and the one who connects may well have work to
+// read.
+TEST_P(RdmaConnections, WhoeverConnectsHasBuffersForAWindowBeforeItsFirstPoll) {
+    const auto a = open();
+    const auto b = open();
+    a->channel(*b);
+    Stream stream(*b, *a);
+    for (std::size_t left = ib::PacketCredits::window; left > 0; --left)
+        poll_until({b.get()}, "room", [&] { return stream.try_send(Way::send, 8); });
+    stream.finish();
+}
+
 TEST_P(RdmaConnections, RequestsThatCrossGiveOneConnection) {
     for (int round = 0; round < 4; ++round) {
         // With several ports, these ranks prefer different ones.

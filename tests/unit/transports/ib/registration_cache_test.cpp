@@ -136,6 +136,19 @@ TEST_F(RegistrationCacheTest, NoticesEveryLossOfPages) {
     }
 }
 
+TEST_F(RegistrationCacheTest, NoticesPagesThatLeftUnreportedOnceTheirAddressIsWatchedAgain) {
+    const Pages memory = pages(4);
+    const Pages buffer = memory.first(page);
+    EXPECT_FALSE(hit(buffer));
+    page_losses.back().apply(memory);
+    must(::shmdt(memory.data()) == 0, "shmdt");
+    must(::mmap(memory.data(), memory.size(), PROT_READ | PROT_WRITE, anonymous | MAP_FIXED, -1,
+                0) == memory.data(),
+         "mmap");
+    EXPECT_FALSE(hit(memory.last(page)));
+    EXPECT_FALSE(hit(buffer));
+}
+
 TEST_F(RegistrationCacheTest, UnpinsWhatFreeAndMallocTrimGiveBack) {
     if (!glibc_allocates) GTEST_SKIP() << "a sanitizer has replaced malloc";
     // glibc always maps 33 MiB by itself, and takes 100 KiB from the heap.
@@ -319,6 +332,7 @@ TEST_F(RegistrationCacheTest, EvictsToMakeRoomButNeverUnpinsATransfer) {
     EXPECT_THAT([&] { cache->acquire(pages(3), Access::get_source); },
                 ThrowsMessage<Error>(HasSubstr("ulimit -l allows only 32 KiB")));
     EXPECT_EQ(CachePolicy::choose({}, 1, true).max_bytes, 16 * KiB);
+    EXPECT_EQ(CachePolicy::choose({}, 1, true, 2).max_bytes, 8 * KiB);
     ::setrlimit(RLIMIT_MEMLOCK, &before);
 
     EXPECT_EQ(pinned, page);

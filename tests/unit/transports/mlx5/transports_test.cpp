@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <thread>
 
 #include "tests/support/failure.hpp"
 #include "tests/support/mlx5_model/console.hpp"
@@ -36,8 +37,8 @@ protected:
         console.emplace();
     }
 
-    TestHost& add_host(const std::string& transport) {
-        const Job job{.self{1, static_cast<std::uint32_t>(hosts.size())}, .ranks = 100};
+    TestHost& add_host(const std::string& transport, std::uint32_t job_id = 1) {
+        const Job job{.self{job_id, static_cast<std::uint32_t>(hosts.size())}, .ranks = 100};
         return *hosts.emplace_back(
             std::make_unique<TestHost>(transport_named(transport), job, Parameters()));
     }
@@ -192,6 +193,49 @@ TEST_F(Mlx5Transports, DcReplacesTheInitiatorThatADepartedPeerBroke) {
     test::settle({hosts.front().get()});
     streams.front().send(Way::send, 8);
     streams.front().finish();
+}
+
+TEST_F(Mlx5Transports, AProcessOfAnotherJobRepeatsAGoodbyeThatIsLost) {
+    TestHost& parent = add_host("rc_mlx5");
+    Stream stream(parent, add_host("rc_mlx5", 2));
+    stream.send(Way::send, 8);
+    stream.finish();
+    console->settle("--ud-loss=100");
+    {
+        const std::jthread leaver([child = std::move(hosts.back())]() mutable { child.reset(); });
+        std::this_thread::sleep_for(std::chrono::milliseconds(200));
+        console->settle();
+    }
+    parent.poll();
+    for (int count = 0; count < 1000; ++count) ASSERT_TRUE(stream.try_send(Way::send, 8));
+}
+
+TEST_F(Mlx5Transports, DcTakesNoInitiatorWithASmallerRingThanItsChannelsFill) {
+    std::deque<Stream> streams = fan_out(1);
+    console->settle("--send-blocks=512");
+    EXPECT_TRUE(test::mentions(failure_of([&] { streams.front().try_send(Way::send, 8); }),
+                               {"DC initiator", "ulimit -l"}));
+}
+
+// Such a rank keeps its service thread from standing in. The model tells when all has arrived.
+TEST_F(Mlx5Transports, UdKeepsUpInARankThatPollsSeldom) {
+    TestHost& sender = add_host("ud_verbs");
+    TestHost& receiver = add_host("ud_verbs");
+    Stream stream(sender, receiver);
+    for (int count = 0; count < 1000; ++count) stream.send(Way::send, 8);
+    stream.finish();
+    // On a slow machine the service thread can stand in after all, and stores some for later polls.
+    bool kept_up = false;
+    for (int tries = 0; tries < 20 && !kept_up; ++tries) {
+        for (int count = 0; count < 80; ++count)
+            test::poll_until({&sender}, "room", [&] { return stream.try_send(Way::send, 8); });
+        console->settle();
+        std::this_thread::sleep_for(std::chrono::milliseconds(15));
+        receiver.poll();
+        kept_up = stream.has_arrived();
+        stream.finish();
+    }
+    EXPECT_TRUE(kept_up);
 }
 
 constexpr std::size_t crowd = DcPath::Rail::usual_initiators + 4;

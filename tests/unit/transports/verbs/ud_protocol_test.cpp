@@ -346,6 +346,17 @@ TEST_F(UdReliability, PeersMayLeave) {
     EXPECT_EQ(a.protocol.lost(), nullptr);
 }
 
+TEST_F(UdReliability, NobodyWaitsForEverForADeadProcessOfAnotherJob) {
+    Process& child = add(2);
+    ASSERT_TRUE(stream(a, child, 1));
+    child.dead = true;
+    a.try_send(child);
+    run_for(std::chrono::seconds(3));
+    EXPECT_TRUE(a.protocol.awaits_other_jobs());
+    run_for(std::chrono::seconds(60));
+    EXPECT_FALSE(a.protocol.awaits_other_jobs());
+}
+
 TEST_F(UdReliability, PacketsOfOtherJobsAndMalformedOnesAreIgnored) {
     ASSERT_TRUE(stream(a, b, 10));
     run_for(std::chrono::seconds(1));

@@ -14,7 +14,7 @@ public:
     Engine(Runtime& runtime, const Job& job, Parameters parameters,
            std::span<const TransportInfo> transports = registered_transports(),
            const MemoryMode& offer = engine_memory_offer);
-    // Finishes no operation and waits for no peer.
+    // Finishes no operation, and waits only as a Transport's destructor may.
     ~Engine();
 
     // For peers' Runtime::address_of.

@@ -9,7 +9,7 @@ namespace godwit {
 
 // Raise it with any change to a packet or an address, the transports' included, or to the messages
 // of a collective.
-inline constexpr std::uint32_t wire_version = 5;
+inline constexpr std::uint32_t wire_version = 6;
 
 enum class Kind : std::uint8_t {
     // These start a message. The label has its tag as the word, and names a slot.

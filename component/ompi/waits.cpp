@@ -133,11 +133,12 @@ int wait_all(std::size_t count, ompi_request_t** handles, ompi_status_public_t* 
         };
         int result = OMPI_SUCCESS;
         unsigned failures_seen = 0;
+        bool failed = false;
         for (std::size_t index = 0; index < count; ++index) {
             ompi_status_public_t* const status = status_at(index);
             const Handles unfinished = std::span(handles, count).subspan(index);
-            const bool failed =
-                result != OMPI_SUCCESS || !wait_unless_one_fails(unfinished, failures_seen);
+            failed = failed || result != OMPI_SUCCESS ||
+                     !wait_unless_one_fails(unfinished, failures_seen);
             if (!failed && wait_and_finish(handles[index], status)) [[likely]] {
                 if (status != nullptr) status->MPI_ERROR = MPI_SUCCESS;
                 const Handles rest = unfinished.subspan(1);

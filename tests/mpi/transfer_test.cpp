@@ -442,6 +442,7 @@ TEST_F(Truncation, WaitallSaysWhatBecameOfEachRequest) {
     for (RingMessage* message : {&before, &cut, &late}) message->post_receive();
     before.post_send();
     cut.post_send();
+    for (int done = 0; done == 0;) MPI_Request_get_status(before.receive, &done, MPI_STATUS_IGNORE);
     std::array<MPI_Request, 4> requests{before.receive, cut.receive, late.receive,
                                         MPI_REQUEST_NULL};
     std::array<MPI_Status, 4> statuses{};

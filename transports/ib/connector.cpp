@@ -14,8 +14,6 @@ constexpr std::size_t most_slots = std::numeric_limits<std::uint16_t>::max();
 constexpr Milliseconds tick(2000);
 // Within a job nobody acknowledges a goodbye: the peer is in MPI_Finalize too, and hardly needs it.
 constexpr int goodbyes = 3;
-constexpr int goodbyes_to_other_jobs = 40;
-constexpr Milliseconds between_goodbyes(50);
 
 std::uint8_t common_read_depth(const Connection& connection) {
     std::uint8_t depth = std::numeric_limits<std::uint8_t>::max();
@@ -66,7 +64,8 @@ Connector::~Connector() {
 
 void Connector::say_goodbye() {
     const auto must_hear = [this](const Connection& connection) {
-        return !connection.departed && connection.contact.process.job != self_.job;
+        return connection.connected && !connection.departed &&
+               connection.contact.process.job != self_.job;
     };
     const auto all_have_heard = [&] { return std::ranges::none_of(connections_, must_hear); };
     ControlPlane::Lock lock = control_.lock();
@@ -196,11 +195,11 @@ void Connector::on_message(const Contact& sender, std::uint32_t type, Bytes body
 
 // An acknowledgement parts the two just as well.
 void Connector::on_goodbye(std::uint32_t type, Connection& connection) {
+    if (!connection.departed.exchange(true) && connection.connected)
+        departures_.push_back(connection.slot);
+    alert_();
     if (type == goodbye && connection.contact.process.job != self_.job)
         control_.send(*this, connection.contact, goodbye_heard);
-    if (connection.departed.exchange(true)) return;
-    if (connection.connected) departures_.push_back(connection.slot);
-    alert_();
 }
 
 void Connector::on_request(const Contact& sender, const Offer& offer, Connection* connection) {

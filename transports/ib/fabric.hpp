@@ -10,6 +10,9 @@ namespace godwit::ib {
 
 // Between the polls of a transport that shuts down, and waits for peers of other jobs.
 inline constexpr std::chrono::microseconds linger_pause(100);
+// Those may send again, and must not take this process for dead, so they acknowledge its goodbye.
+inline constexpr int goodbyes_to_other_jobs = 40;
+inline constexpr Milliseconds between_goodbyes(50);
 
 // What the RC transports of a rank have used of pml_godwit_rc_peers. Under the control lock.
 struct PeerTally {

@@ -195,11 +195,12 @@ private:
     [[gnu::noinline]] unsigned attend() {
         attention_.exchange(false);
         fabric_->control().check();
-        // Before `adopt`, which then has a channel for each of them.
+        // Before `adopt`, which then knows each of them.
         const std::vector<std::uint16_t> departed = connector_.take_departures();
         adopt();
         provide_for_peers();
         for (const std::uint16_t slot : departed) {
+            if (slot >= channels_.size() || !channels_[slot]) continue;  // adopting it failed
             channels_[slot]->close();
             leaving_.push_back(channels_[slot].get());
         }

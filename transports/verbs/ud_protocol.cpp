@@ -88,7 +88,7 @@ void UdProtocol::run_timers(UdPeer& peer, std::uint16_t elapsed_ms) {
     }
 }
 
-// Another job may end at any time, and its goodbye may be lost.
+// Another job may end at any time.
 void UdProtocol::probe_idle_peers() {
     since_probes_ = {};
     for (std::size_t left = std::min(peers_.size(), probes_per_round); left > 0; --left) {
@@ -110,13 +110,19 @@ bool UdProtocol::awaits_other_jobs() const {
     return false;
 }
 
-// Nobody acknowledges a goodbye. A peer of this job is in MPI_Finalize too and hardly needs one.
+bool UdProtocol::owes_goodbye() const {
+    return std::ranges::any_of(
+        peers_, [this](const UdPeer& peer) { return peer.id.job != self_.job && !peer.departed; });
+}
+
+// A peer of this job is in MPI_Finalize too and hardly needs one. Others answer with their own.
 void UdProtocol::say_goodbye(const std::function<bool(std::uint8_t)>& await_room) {
     for (UdPeer& peer : peers_) {
-        for (int left = peer.id.job == self_.job ? 1 : 3; left > 0 && !peer.departed; --left) {
-            if (!await_room(peer.port)) return;
-            send_control(peer, DatagramHeader::goodbye);
-        }
+        if (peer.departed) continue;
+        if (!await_room(peer.port)) return;
+        const bool answers = peer.id.job != self_.job;
+        send_control(peer, DatagramHeader::goodbye | (answers ? DatagramHeader::wants_ack : 0));
+        peer.departed = !answers;
     }
 }
 

@@ -93,7 +93,11 @@ public:
     // One that has not left, if there is any.
     const UdPeer* any_peer_on(std::uint8_t port) const;
 
+    // From now on, packets that would be delivered are dropped.
+    void begin_leaving() { leaving_ = true; }
     bool awaits_other_jobs() const;
+    // Whether `say_goodbye` is worth repeating.
+    bool owes_goodbye() const;
     // `await_room` takes a port, and gives false if there will be none.
     void say_goodbye(const std::function<bool(std::uint8_t)>& await_room);
 
@@ -144,6 +148,7 @@ private:
     Milliseconds since_probes_{};
     std::size_t next_to_probe_ = 0;
     const UdPeer* lost_ = nullptr;
+    bool leaving_ = false;
 
     std::list<Outgoing> reserved_;  // at most one
     std::list<Outgoing> free_short_;

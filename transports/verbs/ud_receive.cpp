@@ -31,6 +31,8 @@ void UdProtocol::receive(Bytes packet, Caller caller) {
     } else if ((header.flags & DatagramHeader::goodbye) != 0) {
         peer->departed = true;
         retire(*peer, peer->unacked.size());
+        if ((header.flags & DatagramHeader::wants_ack) != 0)
+            send_control(*peer, DatagramHeader::goodbye);
     } else if ((header.flags & DatagramHeader::wants_ack) != 0) {
         acknowledge(*peer);
     }
@@ -90,6 +92,7 @@ bool UdProtocol::accept(UdPeer& peer, Label label, Bytes payload, Caller caller)
 }
 
 void UdProtocol::deliver(UdPeer& peer, Label label, Bytes payload) {
+    if (leaving_) return;
     if (peer.inbox == nullptr) peer.inbox = &host_.inbox(peer.id);
     peer.inbox->deliver(label, payload);
 }

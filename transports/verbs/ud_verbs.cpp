@@ -191,13 +191,22 @@ UdTransport::~UdTransport() {
 // acknowledged, which for a peer that computes can take until it has room again.
 void UdTransport::shut_down() {
     const Guard guard(mutex_);
-    while (protocol_.awaits_other_jobs()) {
+    protocol_.begin_leaving();
+    const auto linger = [this] {
+        // The peer may be leaving too, and waiting for room here.
+        protocol_.deliver_backlog();
         if (receive(Caller::service) == 0) std::this_thread::sleep_for(ib::linger_pause);
         run_timers(Caller::service);
-    }
+    };
+    while (protocol_.awaits_other_jobs()) linger();
     for (ib::DatagramQueue& queue : queues_) queue.signal_all();
-    protocol_.say_goodbye([&](std::uint8_t port) { return queues_[port].await_room(); });
-    for (ib::DatagramQueue& queue : queues_) queue.drain();
+    for (int round = 0;
+         round == 0 || (round < ib::goodbyes_to_other_jobs && protocol_.owes_goodbye()); ++round) {
+        protocol_.say_goodbye([&](std::uint8_t port) { return queues_[port].await_room(); });
+        for (ib::DatagramQueue& queue : queues_) queue.drain();
+        const Milliseconds next_round = coarse_now() + ib::between_goodbyes;
+        while (protocol_.owes_goodbye() && coarse_now() < next_round) linger();
+    }
 }
 
 Channel& UdTransport::connect(ProcessId id, Bytes address) {

@@ -44,24 +44,28 @@ private:
     mca_coll_base_module_t* module_;
 };
 
-#define GODWIT_FALLBACK(name)                                       \
-    Fallback<mca_coll_base_module_##name##_fn_t> name {             \
-        before->coll_##name, before->coll_##name##_module, complete \
-    }
-
 struct State {
     const mca_coll_base_comm_coll_t* before;  // valid only while this is made
     std::uint8_t conditions = 0;
     bool complete = true;
-    GODWIT_FALLBACK(bcast);
-    GODWIT_FALLBACK(reduce);
-    GODWIT_FALLBACK(allreduce);
-    GODWIT_FALLBACK(reduce_scatter);
-    GODWIT_FALLBACK(reduce_scatter_block);
-    GODWIT_FALLBACK(gather);
-    GODWIT_FALLBACK(scatter);
-    GODWIT_FALLBACK(alltoall);
-    GODWIT_FALLBACK(allgather);
+    Fallback<mca_coll_base_module_bcast_fn_t> bcast{before->coll_bcast, before->coll_bcast_module,
+                                                    complete};
+    Fallback<mca_coll_base_module_reduce_fn_t> reduce{before->coll_reduce,
+                                                      before->coll_reduce_module, complete};
+    Fallback<mca_coll_base_module_allreduce_fn_t> allreduce{
+        before->coll_allreduce, before->coll_allreduce_module, complete};
+    Fallback<mca_coll_base_module_reduce_scatter_fn_t> reduce_scatter{
+        before->coll_reduce_scatter, before->coll_reduce_scatter_module, complete};
+    Fallback<mca_coll_base_module_reduce_scatter_block_fn_t> reduce_scatter_block{
+        before->coll_reduce_scatter_block, before->coll_reduce_scatter_block_module, complete};
+    Fallback<mca_coll_base_module_gather_fn_t> gather{before->coll_gather,
+                                                      before->coll_gather_module, complete};
+    Fallback<mca_coll_base_module_scatter_fn_t> scatter{before->coll_scatter,
+                                                        before->coll_scatter_module, complete};
+    Fallback<mca_coll_base_module_alltoall_fn_t> alltoall{before->coll_alltoall,
+                                                          before->coll_alltoall_module, complete};
+    Fallback<mca_coll_base_module_allgather_fn_t> allgather{
+        before->coll_allgather, before->coll_allgather_module, complete};
 };
 
 // Any thread that makes progress may set a module up, and Open MPI 4.1 then wakes the thread that
@@ -260,9 +264,9 @@ int on_all_gather(const void* input, int input_count, ompi_datatype_t* input_typ
 
 // Modules are enabled from the lowest priority up.
 int enable(mca_coll_base_module_t* module, ompi_communicator_t* communicator) noexcept {
-    auto* const state = guarded([&] { return new State{communicator->c_coll}; });
+    auto state = guarded([&] { return std::make_unique<State>(communicator->c_coll); });
     const bool complete = state->complete;
-    state_slot(module).store(state, std::memory_order_release);
+    state_slot(module).store(state.release(), std::memory_order_release);
     return complete ? OMPI_SUCCESS : OMPI_ERR_NOT_FOUND;
 }
 

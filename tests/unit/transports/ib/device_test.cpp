@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <barrier>
+#include <future>
 
 #include "tests/support/failure.hpp"
 #include "tests/support/random.hpp"
@@ -172,6 +173,22 @@ TEST_P(Rdma, ASpawnedPeerStaysUntilItsComputingParentHasRoomForAllPackets) {
     std::this_thread::sleep_for(std::chrono::milliseconds(2300));
     poll_until({parent.get()}, "the last packets",
                [&] { return parent->received_from(child_id).size() == accepted; });
+}
+
+TEST_P(Rdma, TwoJobsThatLeaveWithUnreadPacketsDoNotWaitForEachOther) {
+    std::array hosts{open(1), open(2)};
+    Stream(*hosts[0], *hosts[1]).flood(8);
+    // Polling would read what the other has sent.
+    Stream back(*hosts[1], *hosts[0]);
+    for (const auto end = steady_clock::now() + std::chrono::milliseconds(300);
+         steady_clock::now() < end;) {
+        if (!back.try_send(Way::send, 8)) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+    std::array<std::future<void>, 2> leaving;
+    for (std::size_t index = 0; index < hosts.size(); ++index)
+        leaving[index] = std::async(std::launch::async, [&, index] { hosts[index].reset(); });
+    for (const auto& one : leaving)
+        EXPECT_EQ(one.wait_for(std::chrono::seconds(30)), std::future_status::ready);
 }
 
 // Reads wait behind packets that find no buffer, and the one who connects may well have work to

@@ -196,18 +196,22 @@ TEST_F(Mlx5Transports, DcReplacesTheInitiatorThatADepartedPeerBroke) {
 }
 
 TEST_F(Mlx5Transports, AProcessOfAnotherJobRepeatsAGoodbyeThatIsLost) {
-    TestHost& parent = add_host("rc_mlx5");
-    Stream stream(parent, add_host("rc_mlx5", 2));
-    stream.send(Way::send, 8);
-    stream.finish();
-    console->settle("--ud-loss=100");
-    {
-        const std::jthread leaver([child = std::move(hosts.back())]() mutable { child.reset(); });
-        std::this_thread::sleep_for(std::chrono::milliseconds(200));
-        console->settle();
+    for (const char* name : {"rc_mlx5", "ud_verbs"}) {
+        TestHost& parent = add_host(name);
+        Stream stream(parent, add_host(name, 2));
+        stream.send(Way::send, 8);
+        stream.finish();
+        console->settle("--ud-loss=100");
+        {
+            const std::jthread leaver(
+                [child = std::move(hosts.back())]() mutable { child.reset(); });
+            std::this_thread::sleep_for(std::chrono::milliseconds(200));
+            console->settle();
+        }
+        test::settle({&parent});
+        for (int count = 0; count < 1000; ++count)
+            ASSERT_TRUE(stream.try_send(Way::send, 8)) << name;
     }
-    parent.poll();
-    for (int count = 0; count < 1000; ++count) ASSERT_TRUE(stream.try_send(Way::send, 8));
 }
 
 TEST_F(Mlx5Transports, DcTakesNoInitiatorWithASmallerRingThanItsChannelsFill) {

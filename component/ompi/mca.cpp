@@ -37,7 +37,10 @@ void add_setting(SettingsByName& settings, std::string_view name, const char* va
     // Open MPI also accepts a name with its project in front.
     if (name.starts_with("ompi_pml_")) name.remove_prefix(std::strlen("ompi_"));
     const std::string key(name);
-    settings.try_emplace(key, Setting{key, std::string(without_comment(value)), origin});
+    // Open MPI reads this one itself, comment and all.
+    const bool as_it_stands = key == "pml" && value != nullptr;
+    settings.try_emplace(
+        key, Setting{key, std::string(as_it_stands ? value : without_comment(value)), origin});
 }
 
 void add_environment(SettingsByName& settings) {

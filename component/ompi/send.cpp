@@ -1,3 +1,4 @@
+#include "component/ompi/fan_out.hpp"
 #include "component/ompi/progress.hpp"
 
 namespace godwit::ompi {
@@ -73,6 +74,7 @@ int cancel_send(ompi_request_t* handle, int /*complete*/) noexcept {
 void launch(SendRequest& request) {
     request.cancellable = true;
     request.unfinished = 1;
+    request.one_of_many = fans_out(request, request.req_mpi_object.comm);
     request.begin_operation();
     pml().engine.start(*request.queues, request.destination, request);
 }
@@ -204,6 +206,7 @@ int isend(const void* address, std::size_t count, ompi_datatype_t* type, int des
                                                                                : OMPI_ERR_BUFFER;
     }
     operation.tag = tag;
+    operation.one_of_many = fans_out(operation, communicator);
     operation.synchronous = mode == MCA_PML_BASE_SEND_SYNCHRONOUS;
     {
         const Locked locked;

@@ -35,7 +35,7 @@ std::string value_after(const std::string& text, std::string_view key) {
 std::string how_to_be_seen() {
     const auto prefix = std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
     const auto script = prefix / "share/godwit/env.sh";
-    return exists(script) ? "run: . " + script.string()
+    return exists(script) ? "run: . '" + script.string() + "'"
                           : "run make install, and then: . PREFIX/share/godwit/env.sh";
 }
 

@@ -21,7 +21,8 @@ parameters in force, and the node's health with a cure for each problem. Needs n
 Parameters come from the environment and from Open MPI's parameter files, as in a job:
   OMPI_MCA_pml_godwit_transports=shm,rc godwit-info
 
-The exit status is 1 if the parameters would stop a job, and 2 for a wrong option.
+The exit status is 1 if a pml_godwit_* value is invalid or names an unusable transport, and 2 for
+a wrong option.
 )";
 
 int show(bool json) {

@@ -29,6 +29,26 @@ constexpr Parameter peer_timeout_parameter{
     "Seconds without an answer from a peer's process or adapter that end the job. 0 waits for a "
     "stopped process for ever, as under a debugger"};
 
+// Hosts differ, so a name that matches nothing is no error. One that never could match is.
+NameList read_devices(const Parameters& parameters) {
+    NameList list = parameters.list(devices_parameter);
+    for (std::string& item : list.names) {
+        const std::size_t colon = item.find(':');
+        const std::string device = normalise(item.substr(0, colon));
+        const auto port =
+            colon == std::string::npos ? 1 : parse_number(normalise(item.substr(colon + 1)));
+        if (device.empty() || device == "auto" ||
+            device.find_first_of(" \t;/*!") != std::string::npos || !port || *port == 0 ||
+            *port > 255) {
+            parameters.reject(
+                devices_parameter,
+                "expected all, or devices and ports with commas between, such as mlx5_0,mlx5_1:1");
+        }
+        item = colon == std::string::npos ? device : concat(device, ':', *port);
+    }
+    return list;
+}
+
 }  // namespace
 
 Settings Settings::read(const Parameters& parameters) {
@@ -36,7 +56,7 @@ Settings Settings::read(const Parameters& parameters) {
         return static_cast<std::uint8_t>(parameters.number(parameter, largest));
     };
     Settings settings;
-    settings.devices = parameters.list(devices_parameter);
+    settings.devices = read_devices(parameters);
     if (!parameters.is_auto(max_inline_parameter)) {
         settings.max_inline = static_cast<std::uint32_t>(
             std::min<std::size_t>(parameters.size(max_inline_parameter), largest_inline));

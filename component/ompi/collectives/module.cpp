@@ -15,8 +15,6 @@ namespace {
 // algorithms to choose from.
 constexpr std::size_t longest_forwarded = 32 * KiB;
 constexpr std::size_t longest_block = 128 * KiB;
-// Up to here Open MPI's sends would be eager, which `swap_blocks` knows when to avoid.
-constexpr std::size_t longest_block_in_a_crowd = 256 * KiB;
 constexpr int most_ranks_to_swap = 16;
 
 // What any one rank may find, and all then act on.
@@ -138,6 +136,10 @@ bool is_small(ompi_communicator_t* communicator) {
     return ompi_comm_size(communicator) <= most_ranks_to_swap;
 }
 
+bool suits_a_swap(const TypedBuffer& block, ompi_communicator_t* communicator) {
+    return block.size() <= longest_block && is_small(communicator);
+}
+
 int on_barrier(ompi_communicator_t* communicator, mca_coll_base_module_t* module) noexcept {
     return as_team(communicator, MCA_COLL_BASE_TAG_BARRIER, holds(crowded, module, communicator),
                    barrier);
@@ -230,18 +232,13 @@ int on_all_to_all(const void* input, int input_count, ompi_datatype_t* input_typ
                   int count, ompi_datatype_t* type, ompi_communicator_t* communicator,
                   mca_coll_base_module_t* module) noexcept {
     const TypedBuffer in{result, static_cast<std::size_t>(count), type};
-    const bool may_swap =
-        input != MPI_IN_PLACE && is_small(communicator) && in.size() <= longest_block_in_a_crowd;
-    const bool in_a_crowd = may_swap && in.size() > longest_forwarded &&
-                            holds(crowded, module, communicator) &&
-                            !holds(accelerated, module, communicator);
-    if (!may_swap || (in.size() > longest_block && !in_a_crowd)) {
+    if (input == MPI_IN_PLACE || !suits_a_swap(in, communicator)) {
         return state_of(module).alltoall(input, input_count, input_type, result, count, type,
                                          communicator);
     }
     if (in.size() == 0) return OMPI_SUCCESS;
     const TypedBuffer out{input, static_cast<std::size_t>(input_count), input_type};
-    return as_team(communicator, MCA_COLL_BASE_TAG_ALLTOALL, in_a_crowd, [&](Team& team) {
+    return as_team(communicator, MCA_COLL_BASE_TAG_ALLTOALL, false, [&](Team& team) {
         swap_blocks(team, Blocks::in_a_row(out), Blocks::in_a_row(in), false);
     });
 }
@@ -250,7 +247,7 @@ int on_all_gather(const void* input, int input_count, ompi_datatype_t* input_typ
                   int count, ompi_datatype_t* type, ompi_communicator_t* communicator,
                   mca_coll_base_module_t* module) noexcept {
     const Blocks in = Blocks::in_a_row({result, static_cast<std::size_t>(count), type});
-    if (!is_small(communicator) || in.first.size() > longest_block) {
+    if (!suits_a_swap(in.first, communicator)) {
         return state_of(module).allgather(input, input_count, input_type, result, count, type,
                                           communicator);
     }

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "component/ompi/fan_out.hpp"
 #include "component/ompi/progress.hpp"
 
 namespace godwit::ompi {
@@ -35,8 +36,7 @@ public:
     // A send that runs until `finish`. One that leaves at once needs no operation.
     class Departure : Pinned {
     public:
-        [[gnu::always_inline]] Departure(Team& team, int to, const Buffer& out,
-                                         bool one_of_many = false) {
+        [[gnu::always_inline]] Departure(Team& team, int to, const Buffer& out) {
             const Locked locked;
             Communicator& queues = communicator_of(team.communicator_);
             if (out.contiguous() && pml().engine.send_brief(queues, Rank{to}, team.tag_,
@@ -45,7 +45,7 @@ public:
             send_.emplace();
             send_->buffer = out;
             send_->tag = team.tag_;
-            send_->one_of_many = one_of_many;
+            send_->one_of_many = fans_out(*send_, team.communicator_);
             start_awaited(queues, Rank{to}, *send_);
         }
 

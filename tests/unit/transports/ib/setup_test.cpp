@@ -76,7 +76,17 @@ TEST(IbSettings, AreReadAsTyped) {
     EXPECT_EQ(settings_with("max_inline", "1K").max_inline, largest_inline);
     EXPECT_EQ(settings_with("gid_index", "AUTO").gid_index, std::nullopt);
     EXPECT_EQ(settings_with("peer_timeout", "0").peer_timeout, Milliseconds::max());
+    EXPECT_EQ(settings_with("devices", "^ MLX5_0 : 01, rxe0").devices.names,
+              (std::vector<std::string>{"mlx5_0:1", "rxe0"}));
     for (const auto& bad : {std::pair("pkey", "0x8000"),
+                            {"devices", "^mlx5_0 mlx5_1"},
+                            {"devices", "^mlx5_0;mlx5_1"},
+                            {"devices", "mlx5_0/1"},
+                            {"devices", "mlx5_*"},
+                            {"devices", "mlx5_0:"},
+                            {"devices", "mlx5_0:0"},
+                            {"devices", ":1"},
+                            {"devices", "auto"},
                             {"pkey", "65536"},
                             {"gid_index", "-1"},
                             {"service_level", "16"},

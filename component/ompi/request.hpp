@@ -59,7 +59,8 @@ struct Request : ompi_request_t, Recyclable, Link<Deferred> {
     }
 
     [[gnu::always_inline]] void begin_operation() {
-        req_complete = REQUEST_PENDING;
+        // A cancel does this while another thread may be waiting.
+        __atomic_store_n(&req_complete, REQUEST_PENDING, __ATOMIC_RELAXED);
         ++owners;
     }
 };

@@ -129,6 +129,7 @@ SendRequest& describe_send(const TypedBuffer& typed, int destination, int tag, M
     address_send(request, communicator, Rank{destination}, Tag{tag});
     request.buffer = request.adopt(typed);
     if (persistent) request.make_persistent();
+    request.cancellable = false;  // its last use may have left it set
     request.buffered = mode == MCA_PML_BASE_SEND_BUFFERED;
     request.synchronous = mode == MCA_PML_BASE_SEND_SYNCHRONOUS;
     return request;

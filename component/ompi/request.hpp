@@ -76,6 +76,7 @@ struct SendRequest : Request, Send {
     bool buffered = false;
     std::uint8_t unfinished = 0;  // the send and its cancel
     bool cancellable = false;
+    bool is_entrusted = false;  // to one of Open MPI's functions, which may be finishing it
     Withdrawal withdrawal;
 };
 

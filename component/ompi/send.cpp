@@ -26,6 +26,7 @@ int cancel_send(ompi_request_t* handle, int /*complete*/) noexcept {
     return guarded([&]() -> int {
         auto& request = static_cast<SendRequest&>(*handle);
         const Locked locked;
+        if (request.is_entrusted && request.unfinished == 0) return OMPI_SUCCESS;
         if (!std::exchange(request.cancellable, false) || request.req_state != OMPI_REQUEST_ACTIVE)
             return OMPI_SUCCESS;
         request.needs_reset = true;

@@ -1,10 +1,12 @@
 #include "component/ompi/waits.hpp"
 
+#include "component/ompi/entrusted.hpp"
 #include "component/ompi/progress.hpp"
 
 namespace godwit::ompi {
 namespace {
 
+ompi_request_fns_t waits_to_give_back;
 ompi_request_fns_t open_mpi_waits;
 
 using Handles = std::span<ompi_request_t*>;
@@ -244,7 +246,8 @@ int test_all(std::size_t count, ompi_request_t** handles, int* done,
 }  // namespace
 
 void take_over_waits() {
-    open_mpi_waits = ompi_request_functions;
+    waits_to_give_back = ompi_request_functions;
+    ompi_request_functions = open_mpi_waits = safe_from_cancels(waits_to_give_back);
     ompi_request_functions.req_wait = wait;
     ompi_request_functions.req_wait_all = wait_all;
     ompi_request_functions.req_wait_any = wait_any;
@@ -253,6 +256,6 @@ void take_over_waits() {
     ompi_request_functions.req_test_any = test_any;
 }
 
-void give_back_waits() { ompi_request_functions = open_mpi_waits; }
+void give_back_waits() { ompi_request_functions = waits_to_give_back; }
 
 }  // namespace godwit::ompi

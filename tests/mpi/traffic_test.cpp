@@ -164,7 +164,13 @@ TEST_F(Threads, ACancelThatMeetsTheWaitLosesNoMessage) {
         });
         for (const auto end = Clock::now() + 100ms; Clock::now() < end; ++serial) {
             MPI_Start(&request);
-            if (was_cancelled(wait(request))) continue;
+            MPI_Status status{};
+            int count = 0;
+            int index = 0;
+            // Godwit runs the one call itself, and leaves the other to Open MPI.
+            serial % 2 == 0 ? MPI_Wait(&request, &status)
+                            : MPI_Waitsome(1, &request, &count, &index, &status);
+            if (was_cancelled(status)) continue;
             int received = -1;
             MPI_Recv(&received, 1, MPI_INT, job.rank, 0, job.comm, MPI_STATUS_IGNORE);
             ASSERT_EQ(received, serial);

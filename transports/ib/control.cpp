@@ -26,8 +26,8 @@ std::deque<DatagramQueue> control_queues(std::deque<Port>& ports, std::uint64_t 
     return queues;
 }
 
-std::vector<int> event_descriptors(const std::deque<Device>& devices) {
-    std::vector<int> descriptors;
+std::vector<int> event_descriptors(const std::deque<Device>& devices, int signal) {
+    std::vector<int> descriptors{signal};
     for (const Device& device : devices) {
         descriptors.insert(descriptors.end(), {device.context().async_fd, device.events().fd});
     }
@@ -58,13 +58,14 @@ ControlPlane::Enrolment::~Enrolment() {
     plane_.clients_[service_] = nullptr;
 }
 
-ControlPlane::ControlPlane(Host& host, std::deque<Device>& devices, std::deque<Port>& ports)
+ControlPlane::ControlPlane(Host& host, std::deque<Device>& devices, std::deque<Port>& ports,
+                           int signal)
     : host_(host),
       self_(host.job().self),
       devices_(devices),
       token_(random_token()),
       queues_(control_queues(ports, token_, counters_)),
-      thread_(event_descriptors(devices), [this] { return serve(); }) {}
+      thread_(event_descriptors(devices, signal), [this] { return serve(); }) {}
 
 bool ControlPlane::send(const ControlClient& from, const Contact& to, std::uint32_t type,
                         Bytes body) {
@@ -78,6 +79,14 @@ bool ControlPlane::send(const ControlClient& from, const Contact& to, std::uint3
     queue.send({handle, to.queue, queue_key(to.token)}, bytes_of(header),
                body.first(std::min(body.size(), max_control_body)));
     return true;
+}
+
+bool ControlPlane::resolve(Lock& lock, const Path& path) {
+    Port& port = queues_[path.port].port();
+    lock.unlock();
+    const bool resolved = port.handle(path) != nullptr;
+    lock.lock();
+    return resolved;
 }
 
 void ControlPlane::drain() {

@@ -72,7 +72,8 @@ public:
         std::uint8_t service_ = 0;
     };
 
-    ControlPlane(Host& host, std::deque<Device>& devices, std::deque<Port>& ports);
+    // The thread also wakes while `signal` is readable, which some client must then end.
+    ControlPlane(Host& host, std::deque<Device>& devices, std::deque<Port>& ports, int signal);
 
     std::uint64_t token() const { return token_; }
     std::uint32_t queue_number(const Port& port) const { return queues_[port.index()].number(); }
@@ -92,6 +93,8 @@ public:
 
     // False if the packet could not even leave.
     bool send(const ControlClient& from, const Contact& to, std::uint32_t type, Bytes body = {});
+    // Finds out whether a packet could leave. That can take a second, so it lets go of the lock.
+    bool resolve(Lock& lock, const Path& path);
     // Waits until the messages have left, so that the queues may go.
     void drain();
     // Calls `ask` at growing intervals until `answered`. A timeout ends the job.

@@ -99,12 +99,15 @@ ibv_ah_attr Port::attributes(const Path& path) const {
 }
 
 ibv_ah* Port::handle(const Path& path) {
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
     AddressHandle& handle = handles_[path];
-    if (!handle) {
-        ibv_ah_attr wanted = attributes(path);
-        handle.reset(ibv_create_ah(&device_.domain(), &wanted));
-    }
+    if (handle) return handle.get();
+    // The other thread must not wait for this lookup, and may finish its own first.
+    lock.unlock();
+    ibv_ah_attr wanted = attributes(path);
+    AddressHandle fresh(ibv_create_ah(&device_.domain(), &wanted));
+    lock.lock();
+    if (!handle) handle = std::move(fresh);
     return handle.get();
 }
 

@@ -26,7 +26,7 @@ Fabric::Fabric(Host& host)
              [this](MutableBytes memory, Access access) {
                  return register_on(devices_, memory, access);
              }),
-      control_(host, devices_, ports_),
+      control_(host, devices_, ports_, cache_.sweep_signal()),
       router_(control_) {}
 
 std::deque<Port> Fabric::open_ports() {

@@ -43,6 +43,16 @@ public:
     std::uint64_t counter(const Counters& counters, std::string_view name) const;
 
 private:
+    // A program that frees a buffer and then computes must get its memory back.
+    struct Sweeper final : ControlClient {
+        explicit Sweeper(RegistrationCache& swept) : cache(swept) {}
+        Milliseconds serve() override {
+            return cache.sweep() ? Milliseconds::max() : Milliseconds(10);
+        }
+
+        RegistrationCache& cache;
+    };
+
     std::deque<Port> open_ports();
 
     Host& host_;
@@ -54,6 +64,8 @@ private:
     PeerTally rc_tally_;
     ControlPlane control_;
     Router router_;
+    Sweeper sweeper_{cache_};
+    ControlPlane::Enrolment sweeping_{control_, sweeper_};
 };
 
 // Whether some route might lead from `own` to `theirs`.

@@ -105,8 +105,11 @@ std::shared_ptr<MemoryWatcher> MemoryWatcher::shared() {
     return watcher;
 }
 
-MemoryWatcher::MemoryWatcher() : events_(open_userfaultfd()), stop_(::eventfd(0, EFD_CLOEXEC)) {
-    check_system(static_cast<bool>(stop_), "create an eventfd");
+MemoryWatcher::MemoryWatcher()
+    : events_(open_userfaultfd()),
+      stop_(::eventfd(0, EFD_CLOEXEC)),
+      signal_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+    check_system(stop_ && signal_, "create an eventfd");
     // A signal handler that ran there could call munmap and wait for ever.
     thread_ = start_service_thread("godwit-memory", [this] { record_events(); });
 }
@@ -147,6 +150,7 @@ void MemoryWatcher::record_events() {
             ++written_;
         }
         ++phase_;
+        ::eventfd_write(signal_.get(), 1);
     }
 }
 

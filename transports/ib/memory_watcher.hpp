@@ -41,6 +41,8 @@ public:
     // kernel made before this call is in the ring.
     bool vouches_for(const std::vector<AddressRange>& pieces) const;
 
+    // An eventfd that becomes readable after each change. Reading it does not block.
+    int signal() const { return signal_.get(); }
     // The position after the newest change.
     std::uint64_t end() const { return written_.load(); }
     // The change at a position before end(); all of memory if the ring has lost it.
@@ -58,6 +60,7 @@ private:
 
     FileDescriptor events_;
     FileDescriptor stop_;
+    FileDescriptor signal_;
     std::array<Slot, ring_size> ring_{};
     std::atomic<std::uint64_t> written_ = 0;
     std::atomic<std::uint64_t> phase_ = 0;  // odd while an event is between kernel and ring

@@ -63,7 +63,6 @@ public:
         if (attention_.load(std::memory_order_relaxed)) [[unlikely]] {
             return attend();
         }
-        cache_.sweep();
         const bool one_rail = pollers_ && !pollers_->next;
         return one_rail ? pollers_->rail.poll(*pollers_) : poll_rails();
     }

@@ -1,5 +1,6 @@
 #include "transports/ib/registration_cache.hpp"
 
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -68,6 +69,7 @@ RegistrationCache::RegistrationCache(CachePolicy policy, Register register_memor
 }
 
 std::unique_ptr<Region> RegistrationCache::acquire(MutableBytes memory, Access access) {
+    const std::lock_guard lock(mutex_);
     const AddressRange range = AddressRange::of(memory);
     if (Entry* entry = find_fresh(range, access)) {
         ++hits_;
@@ -97,7 +99,7 @@ RegistrationCache::Entry* RegistrationCache::covering(AddressRange range, Access
 
 // Null only once no entry covers the range.
 RegistrationCache::Entry* RegistrationCache::find_fresh(AddressRange range, Access access) {
-    sweep();
+    drop_changed();
     while (Entry* entry = covering(range, access)) {
         if (!watcher_->vouches_for(entry->pieces)) {
             drop(*entry);
@@ -105,7 +107,7 @@ RegistrationCache::Entry* RegistrationCache::find_fresh(AddressRange range, Acce
         }
         // Only now is the ring sure to hold every change. Sweeping may destroy the entry.
         const std::size_t entries_before = entries_;
-        sweep();
+        drop_changed();
         if (entries_ == entries_before) return entry;
     }
     return nullptr;
@@ -116,7 +118,7 @@ std::unique_ptr<Region> RegistrationCache::register_or_fail(MutableBytes memory,
         return !attempt.region && (attempt.error == ENOMEM || attempt.error == EAGAIN);
     };
     Attempt attempt = register_(memory, access);
-    if (out_of_room(attempt) && evict_all()) attempt = register_(memory, access);
+    if (out_of_room(attempt) && drop_all()) attempt = register_(memory, access);
     if (attempt.region) return std::move(attempt.region);
 
     std::string cause = explain_errno(attempt.error);
@@ -151,7 +153,17 @@ void RegistrationCache::remember(AddressRange range, Access access,
     }
 }
 
+bool RegistrationCache::sweep() {
+    if (!watcher_) return true;
+    eventfd_t ignored = 0;
+    ::eventfd_read(watcher_->signal(), &ignored);
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    if (lock) drop_changed();
+    return lock.owns_lock();
+}
+
 void RegistrationCache::drop_changed() {
+    if (!watcher_) return;
     // Deregistering frees memory, which can add changes; those cannot concern a buffer in use.
     const std::uint64_t end = watcher_->end();
     for (; cursor_ != end && entries_ != 0; ++cursor_) drop_overlapping(watcher_->change(cursor_));
@@ -167,6 +179,11 @@ void RegistrationCache::drop_overlapping(AddressRange range) {
 }
 
 bool RegistrationCache::evict_all() {
+    const std::lock_guard lock(mutex_);
+    return drop_all();
+}
+
+bool RegistrationCache::drop_all() {
     const bool had_any = entries_ != 0;
     while (entries_ != 0) drop(oldest_first_.front());
     return had_any;

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <string>
 
 #include "base/intrusive_list.hpp"
@@ -37,7 +38,7 @@ struct CachePolicy {
 
 // Keeps registrations for reuse for as long as the kernel vouches that their pages are in place.
 // Each covers exactly the bytes, and has exactly the rights, that some transfer asked for. Memory
-// that cannot be watched is registered for each transfer. Calls must not overlap.
+// that cannot be watched is registered for each transfer. Calls must not overlap, but for `sweep`.
 class RegistrationCache : Pinned {
 public:
     struct Attempt {
@@ -56,10 +57,10 @@ public:
     // What Register returned for a region that came from acquire; it may cover more bytes.
     static const Region& backing(const Region& acquired);
 
-    // Unpins memory that the application has given up. Two loads if there is none: call it in poll.
-    void sweep() {
-        if (watcher_ && cursor_ != watcher_->end()) drop_changed();
-    }
+    // Readable when it is time to `sweep`; -1 if that time never comes.
+    int sweep_signal() const { return watcher_ ? watcher_->signal() : -1; }
+    // Unpins memory that the application has given up. False if another call was in the way.
+    bool sweep();
     // Makes room under ulimit -l, say for a new queue. False if the cache was empty.
     bool evict_all();
 
@@ -81,6 +82,7 @@ private:
     Entry* find_fresh(AddressRange range, Access access);
     std::unique_ptr<Region> register_or_fail(MutableBytes memory, Access access);
     void remember(AddressRange range, Access access, std::shared_ptr<const Region> region);
+    bool drop_all();
     void drop_changed();
     void drop_overlapping(AddressRange range);
     Index::iterator drop(Entry& entry);
@@ -88,6 +90,7 @@ private:
     CachePolicy policy_;
     Register register_;
     std::shared_ptr<MemoryWatcher> watcher_;  // null if nothing is cached
+    std::mutex mutex_;                        // for the cursor and the entries
     std::uint64_t cursor_ = 0;
     std::array<Index, 4> indexes_;  // one for each Access
     IntrusiveList<Entry> oldest_first_;

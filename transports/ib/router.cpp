@@ -29,6 +29,7 @@ std::vector<Route> Router::find(ProcessId peer, const Address& own, const Addres
         });
         return parallel_routes(left, most);
     };
+    ControlPlane::Lock lock = control_.lock();
     const auto ask = [&] {
         if (best_left().empty()) {
             for (const Route& route : possible) misses_.erase(route.there);
@@ -37,11 +38,12 @@ std::vector<Route> Router::find(ProcessId peer, const Address& own, const Addres
             if (works(route)) continue;
             Contact contact = Contact::of(peer, theirs, route);
             contact.service = enrolment_.service();  // every process enrols its router first
-            misses_[route.there] += control_.send(*this, contact, ping) ? 1 : unresolved_misses;
+            const bool sent =
+                control_.resolve(lock, route.there) && control_.send(*this, contact, ping);
+            if (!works(route)) misses_[route.there] += sent ? 1 : unresolved_misses;
         }
     };
     std::vector<Route> chosen;
-    ControlPlane::Lock lock = control_.lock();
     control_.ask_until(lock, Contact::of(peer, theirs, possible.front()), ask, [&] {
         chosen = best_left();
         return !chosen.empty() && std::ranges::all_of(chosen, works);

@@ -237,9 +237,11 @@ ibv_ah& UdTransport::resolve_patiently(const ib::Contact& contact) {
     ibv_ah* handle = resolve(contact.there);
     if (handle != nullptr) return *handle;
     ib::ControlPlane::Lock lock = fabric_->control().lock();
+    bool resolved = false;
     fabric_->control().ask_until(
-        lock, contact, [&] { handle = resolve(contact.there); }, [&] { return handle != nullptr; });
-    return *handle;
+        lock, contact, [&] { resolved = fabric_->control().resolve(lock, contact.there); },
+        [&] { return resolved; });
+    return *resolve(contact.there);
 }
 
 unsigned UdTransport::poll() {

@@ -3,9 +3,11 @@
 
 #include <algorithm>
 #include <barrier>
+#include <fstream>
 #include <future>
 
 #include "tests/support/failure.hpp"
+#include "tests/support/page_losses.hpp"
 #include "tests/support/random.hpp"
 #include "tests/support/stream.hpp"
 #include "transports/ib/connector.hpp"
@@ -315,6 +317,26 @@ TEST_P(RdmaConnections, LongTransfersUseEveryPortAndReuseRegistrations) {
     }
     EXPECT_EQ(a->transport().counter("registration_hits"),
               channel.capabilities().registration_cached ? 1U : 0U);
+}
+
+std::size_t pinned_kibibytes() {
+    std::ifstream status("/proc/self/status");
+    for (std::string word; status >> word && word != "VmPin:";) {
+    }
+    std::size_t amount = 0;
+    status >> amount;
+    return amount;
+}
+
+TEST_P(RdmaConnections, MemoryThatIsGivenUpIsUnpinnedWithoutAPoll) {
+    const auto host = open();
+    if (!host->transport().capabilities().registration_cached) GTEST_SKIP() << "nothing is cached";
+    const std::size_t before = pinned_kibibytes();
+    const Pages memory = map_pages(MiB);
+    host->transport().register_memory(memory, Access::get_source, 0);
+    ASSERT_GE(pinned_kibibytes(), before + KiB);
+    unmap(memory);
+    poll_until({}, "the pages to be unpinned", [&] { return pinned_kibibytes() == before; });
 }
 
 const auto named = [](const testing::TestParamInfo<std::string>& info) { return info.param; };

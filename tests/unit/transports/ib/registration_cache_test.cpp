@@ -5,6 +5,7 @@
 #include <gtest/gtest.h>
 #include <linux/userfaultfd.h>
 #include <malloc.h>
+#include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -31,7 +32,7 @@ constexpr bool glibc_allocates = true;
 
 // Stands for pinned pages: it keeps the contents that the memory had when it was registered.
 struct Snapshot final : Region {
-    Snapshot(Bytes memory, Access rights, std::size_t& total)
+    Snapshot(Bytes memory, Access rights, std::atomic<std::size_t>& total)
         : range(AddressRange::of(memory)),
           access(rights),
           contents(std::from_range, memory),
@@ -44,7 +45,7 @@ struct Snapshot final : Region {
     AddressRange range;
     Access access;
     Blob contents;
-    std::size_t& pinned;
+    std::atomic<std::size_t>& pinned;
 };
 
 class RegistrationCacheTest : public testing::Test {
@@ -88,7 +89,7 @@ protected:
     }
 
     const std::size_t page = page_bytes();
-    std::size_t pinned = 0;
+    std::atomic<std::size_t> pinned = 0;
     std::size_t pin_limit = unlimited;
     std::vector<Pages> mapped;
     std::unique_ptr<RegistrationCache> cache = make_cache({.max_bytes = 64 * MiB});
@@ -166,6 +167,24 @@ TEST_F(RegistrationCacheTest, UnpinsWhatFreeAndMallocTrimGiveBack) {
         }
         EXPECT_EQ(pinned, 0U) << bytes;
     }
+}
+
+TEST_F(RegistrationCacheTest, StaysFreshWhileAnotherThreadSweeps) {
+    const std::jthread sweeper([this](const std::stop_token& token) {
+        pollfd signal{cache->sweep_signal(), POLLIN, 0};
+        while (!token.stop_requested()) {
+            ::poll(&signal, 1, 10);
+            cache->sweep();
+        }
+    });
+    const Pages memory = pages(2);
+    for (int round = 0; round < 300; ++round) {
+        std::ranges::fill(memory, static_cast<std::byte>(round));
+        ASSERT_TRUE(fresh(memory)) << round;
+        map_over(memory);
+    }
+    for (int i = 0; i < 10'000 && pinned != 0; ++i) ::usleep(1000);
+    EXPECT_EQ(pinned, 0U);
 }
 
 TEST_F(RegistrationCacheTest, CachesTheStackReadOnlyPagesAndBuffersThatSpanMappings) {

@@ -21,6 +21,7 @@ void mark_entrusted(std::span<ompi_request_t*> handles, bool entrusted) {
         auto& send = static_cast<SendRequest&>(*handle);
         send.is_entrusted = entrusted;
         if (send.req_state != OMPI_REQUEST_ACTIVE) send.cancellable = false;
+        if (std::exchange(send.cancel_is_due, false)) guarded([&] { withdraw(send); });
     }
 }
 

@@ -76,7 +76,8 @@ struct SendRequest : Request, Send {
     bool buffered = false;
     std::uint8_t unfinished = 0;  // the send and its cancel
     bool cancellable = false;
-    bool is_entrusted = false;  // to one of Open MPI's functions, which may be finishing it
+    bool is_entrusted = false;   // to one of Open MPI's functions, which may be finishing it
+    bool cancel_is_due = false;  // once that function has returned
     Withdrawal withdrawal;
 };
 
@@ -121,5 +122,7 @@ void settle_deferred();
 
 // The lock must be free.
 void start_send(SendRequest& request);
+// Cancels it, if it can still be. The lock must be held.
+void withdraw(SendRequest& request);
 
 }  // namespace godwit::ompi

@@ -20,20 +20,15 @@ void finish_one(SendRequest& request) {
     if (--request.unfinished == 0) complete(request);
 }
 
-// Even a send that is complete can be taken back while no receive has matched it. The request then
-// waits again, for the receiver's answer.
 int cancel_send(ompi_request_t* handle, int /*complete*/) noexcept {
     return guarded([&]() -> int {
         auto& request = static_cast<SendRequest&>(*handle);
         const Locked locked;
-        if (request.is_entrusted && request.unfinished == 0) return OMPI_SUCCESS;
-        if (!std::exchange(request.cancellable, false) || request.req_state != OMPI_REQUEST_ACTIVE)
-            return OMPI_SUCCESS;
-        request.needs_reset = true;
-        if (request.unfinished++ == 0) request.begin_operation();
-        request.withdrawal.number = request.number;
-        request.withdrawal.tag = request.tag;
-        pml().engine.start(*request.queues, request.destination, request.withdrawal);
+        if (request.is_entrusted && request.unfinished == 0) {
+            request.cancel_is_due = true;
+        } else {
+            withdraw(request);
+        }
         return OMPI_SUCCESS;
     });
 }
@@ -239,6 +234,18 @@ SendRequest::SendRequest() {
         request.req_status._cancelled = cancel.succeeded ? 1 : 0;
         finish_one(request);
     };
+}
+
+// Even a send that is complete can be taken back while no receive has matched it. The request then
+// waits again, for the receiver's answer.
+void withdraw(SendRequest& request) {
+    if (!std::exchange(request.cancellable, false) || request.req_state != OMPI_REQUEST_ACTIVE)
+        return;
+    request.needs_reset = true;
+    if (request.unfinished++ == 0) request.begin_operation();
+    request.withdrawal.number = request.number;
+    request.withdrawal.tag = request.tag;
+    pml().engine.start(*request.queues, request.destination, request.withdrawal);
 }
 
 void start_send(SendRequest& request) {

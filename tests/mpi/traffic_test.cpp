@@ -179,6 +179,30 @@ TEST_F(Threads, ACancelThatMeetsTheWaitLosesNoMessage) {
     MPI_Request_free(&request);
 }
 
+TEST_F(Threads, ACancelOutlastsATestThatLeavesItsSendUnfinished) {
+    MPI_Request send = MPI_REQUEST_NULL;
+    // Open MPI calls this within MPI_Testany.
+    const auto cancel_send = [](void* state, MPI_Status* /*status*/) {
+        std::jthread([state] { MPI_Cancel(static_cast<MPI_Request*>(state)); }).join();
+        return MPI_SUCCESS;
+    };
+    const int value = 1;
+    MPI_Send_init(&value, 1, MPI_INT, job.rank, 0, job.comm, &send);
+    MPI_Start(&send);
+    std::array requests{MPI_REQUEST_NULL, send};
+    MPI_Grequest_start(
+        cancel_send, [](void*) { return MPI_SUCCESS; }, [](void*, int) { return MPI_SUCCESS; },
+        &send, requests.data());
+    MPI_Grequest_complete(requests[0]);
+    int index = 0;
+    int done = 0;
+    MPI_Status status{};
+    MPI_Testany(2, requests.data(), &index, &done, &status);
+    EXPECT_EQ(index, 0);
+    EXPECT_TRUE(was_cancelled(wait(send)));
+    MPI_Request_free(&send);
+}
+
 // Gives up after a while, since a thread that only yields may take very long to run that much.
 void await_cpu_time(std::jthread& thread, std::chrono::nanoseconds amount) {
     clockid_t clock{};

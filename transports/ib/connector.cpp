@@ -141,9 +141,14 @@ Connection& Connector::connect(ProcessId peer, const Address& theirs) {
     Connection& connection = *find(peer);
     connection.insists = insists;
     connection.refusal.reset();
-    control_.ask_until(
-        lock, connection.contact, [&] { send_offer(connection); },
-        [&] { return connection.confirmed || connection.departed || connection.refusal; });
+    // While the lock is free, a request from the peer can replace the route, or drop the lanes.
+    const auto ask = [&] {
+        const Path there = connection.contact.there;
+        if (control_.resolve(lock, there) && !connection.lanes.empty()) send_offer(connection);
+    };
+    control_.ask_until(lock, connection.contact, ask, [&] {
+        return connection.confirmed || connection.departed || connection.refusal;
+    });
 
     if (connection.confirmed || (connection.departed && connection.connected)) return connection;
     if (connection.departed) fail("the peer has shut down");

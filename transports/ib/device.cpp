@@ -99,13 +99,14 @@ ibv_ah_attr Port::attributes(const Path& path) const {
 }
 
 ibv_ah* Port::handle(const Path& path) {
+    AddressHandle fresh;
     std::unique_lock lock(mutex_);
     AddressHandle& handle = handles_[path];
     if (handle) return handle.get();
     // The other thread must not wait for this lookup, and may finish its own first.
     lock.unlock();
     ibv_ah_attr wanted = attributes(path);
-    AddressHandle fresh(ibv_create_ah(&device_.domain(), &wanted));
+    fresh.reset(ibv_create_ah(&device_.domain(), &wanted));
     lock.lock();
     if (!handle) handle = std::move(fresh);
     return handle.get();

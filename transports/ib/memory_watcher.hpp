@@ -41,7 +41,7 @@ public:
     // kernel made before this call is in the ring.
     bool vouches_for(const std::vector<AddressRange>& pieces) const;
 
-    // An eventfd that becomes readable after each change. Reading it does not block.
+    // An eventfd that becomes readable after each change. It serves one reader, and never blocks.
     int signal() const { return signal_.get(); }
     // The position after the newest change.
     std::uint64_t end() const { return written_.load(); }

@@ -158,8 +158,11 @@ bool RegistrationCache::sweep() {
     eventfd_t ignored = 0;
     ::eventfd_read(watcher_->signal(), &ignored);
     const std::unique_lock lock(mutex_, std::try_to_lock);
-    if (lock) drop_changed();
-    return lock.owns_lock();
+    if (!lock) return false;
+    const std::size_t entries_before = entries_;
+    drop_changed();
+    has_swept_ |= entries_ != entries_before;
+    return true;
 }
 
 void RegistrationCache::drop_changed() {
@@ -180,7 +183,8 @@ void RegistrationCache::drop_overlapping(AddressRange range) {
 
 bool RegistrationCache::evict_all() {
     const std::lock_guard lock(mutex_);
-    return drop_all();
+    const bool had_any = drop_all();
+    return std::exchange(has_swept_, false) || had_any;
 }
 
 bool RegistrationCache::drop_all() {

@@ -61,7 +61,8 @@ public:
     int sweep_signal() const { return watcher_ ? watcher_->signal() : -1; }
     // Unpins memory that the application has given up. False if another call was in the way.
     bool sweep();
-    // Makes room under ulimit -l, say for a new queue. False if the cache was empty.
+    // Makes room under ulimit -l, say for a new queue. False if neither this nor a sweep since
+    // the last call found anything to unpin.
     bool evict_all();
 
     std::uint64_t hits() const { return hits_; }
@@ -96,6 +97,7 @@ private:
     IntrusiveList<Entry> oldest_first_;
     std::size_t entries_ = 0;
     std::size_t bytes_ = 0;
+    bool has_swept_ = false;
     std::uint64_t hits_ = 0;
     std::uint64_t misses_ = 0;
 };

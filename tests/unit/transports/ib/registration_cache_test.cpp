@@ -185,6 +185,8 @@ TEST_F(RegistrationCacheTest, StaysFreshWhileAnotherThreadSweeps) {
     }
     for (int i = 0; i < 10'000 && pinned != 0; ++i) ::usleep(1000);
     EXPECT_EQ(pinned, 0U);
+    EXPECT_TRUE(cache->evict_all()) << "the sweep has made room";
+    EXPECT_FALSE(cache->evict_all());
 }
 
 TEST_F(RegistrationCacheTest, CachesTheStackReadOnlyPagesAndBuffersThatSpanMappings) {

@@ -37,15 +37,16 @@ int entrust(std::size_t count, ompi_request_t** handles, Rest... rest) noexcept 
 
 }  // namespace
 
-ompi_request_fns_t safe_from_cancels(const ompi_request_fns_t& open_mpi_functions) {
-    ompi_request_fns_t safe = originals = open_mpi_functions;
-    safe.req_wait_all = entrust<&ompi_request_fns_t::req_wait_all>;
-    safe.req_wait_any = entrust<&ompi_request_fns_t::req_wait_any>;
-    safe.req_wait_some = entrust<&ompi_request_fns_t::req_wait_some>;
-    safe.req_test_all = entrust<&ompi_request_fns_t::req_test_all>;
-    safe.req_test_any = entrust<&ompi_request_fns_t::req_test_any>;
-    safe.req_test_some = entrust<&ompi_request_fns_t::req_test_some>;
-    return safe;
+void guard_waits_from_cancels() {
+    originals = ompi_request_functions;
+    ompi_request_functions.req_wait_all = entrust<&ompi_request_fns_t::req_wait_all>;
+    ompi_request_functions.req_wait_any = entrust<&ompi_request_fns_t::req_wait_any>;
+    ompi_request_functions.req_wait_some = entrust<&ompi_request_fns_t::req_wait_some>;
+    ompi_request_functions.req_test_all = entrust<&ompi_request_fns_t::req_test_all>;
+    ompi_request_functions.req_test_any = entrust<&ompi_request_fns_t::req_test_any>;
+    ompi_request_functions.req_test_some = entrust<&ompi_request_fns_t::req_test_some>;
 }
+
+void restore_original_waits() { ompi_request_functions = originals; }
 
 }  // namespace godwit::ompi

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "component/engine/operations.hpp"
-#include "component/ompi/open_mpi.hpp"
+#include "component/ompi/collectives/module.hpp"
 
 namespace godwit::ompi {
 
@@ -15,7 +15,8 @@ inline bool fans_out(const Send& send, const ompi_communicator_t* communicator) 
     const auto ranks = static_cast<std::size_t>(communicator->c_remote_group->grp_proc_count);
     switch (static_cast<int>(send.tag)) {
         // On more ranks Open MPI runs it, and may send one block at a time.
-        case MCA_COLL_BASE_TAG_SCATTER: return size > 128 * KiB && ranks >= 4 && ranks <= 16;
+        case MCA_COLL_BASE_TAG_SCATTER:
+            return size > 128 * KiB && ranks >= 4 && ranks <= most_ranks_to_swap;
         case MCA_COLL_BASE_TAG_ALLTOALL:
         case MCA_COLL_BASE_TAG_ALLTOALLV:
         case MCA_COLL_BASE_TAG_ALLTOALLW:

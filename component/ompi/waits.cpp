@@ -6,7 +6,6 @@
 namespace godwit::ompi {
 namespace {
 
-ompi_request_fns_t waits_to_give_back;
 ompi_request_fns_t open_mpi_waits;
 
 using Handles = std::span<ompi_request_t*>;
@@ -246,8 +245,8 @@ int test_all(std::size_t count, ompi_request_t** handles, int* done,
 }  // namespace
 
 void take_over_waits() {
-    waits_to_give_back = ompi_request_functions;
-    ompi_request_functions = open_mpi_waits = safe_from_cancels(waits_to_give_back);
+    guard_waits_from_cancels();
+    open_mpi_waits = ompi_request_functions;
     ompi_request_functions.req_wait = wait;
     ompi_request_functions.req_wait_all = wait_all;
     ompi_request_functions.req_wait_any = wait_any;
@@ -256,6 +255,6 @@ void take_over_waits() {
     ompi_request_functions.req_test_any = test_any;
 }
 
-void give_back_waits() { ompi_request_functions = waits_to_give_back; }
+void give_back_waits() { restore_original_waits(); }
 
 }  // namespace godwit::ompi

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <fstream>
 #include <stdexcept>
 
 namespace mpi_tests {
@@ -128,14 +127,6 @@ MPI_Status wait(MPI_Request& request) {
 
 void wait_all(std::span<MPI_Request> requests) {
     MPI_Waitall(static_cast<int>(requests.size()), requests.data(), MPI_STATUSES_IGNORE);
-}
-
-std::size_t process_memory(const std::string& field) {
-    std::ifstream status("/proc/self/status");
-    for (std::string line; std::getline(status, line);) {
-        if (line.starts_with(field + ':')) return std::stoul(line.substr(field.size() + 1)) * 1024;
-    }
-    throw std::runtime_error("/proc/self/status has no " + field);
 }
 
 }  // namespace mpi_tests

@@ -111,7 +111,4 @@ bool was_cancelled(const MPI_Status& status);
 MPI_Status wait(MPI_Request& request);
 void wait_all(std::span<MPI_Request> requests);
 
-// A line of /proc/self/status, such as RssAnon, in bytes.
-std::size_t process_memory(const std::string& field);
-
 }  // namespace mpi_tests

@@ -39,6 +39,23 @@ struct RingMessage {
     MPI_Request receive = MPI_REQUEST_NULL;
 };
 
+enum class Order : std::uint8_t { receive_first, send_first };
+inline constexpr std::array orders{Order::receive_first, Order::send_first};
+
+template <class Send>
+void post_in_order(RingMessage& message, Order order, Send send) {
+    note(message.out.size(), " bytes, ", order == Order::send_first ? "send" : "receive", " first");
+    if (order == Order::receive_first) {
+        message.post_receive();
+        await_receiver();
+        message.post_send(send);
+    } else {
+        message.post_send(send);
+        await_sender();
+        message.post_receive();
+    }
+}
+
 // The part of the spawn case that the children run.
 void run_spawned_child(MPI_Comm parent);
 

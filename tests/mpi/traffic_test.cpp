@@ -7,9 +7,12 @@
 
 #include "tests/mpi/checks.hpp"
 #include "tests/mpi/traffic.hpp"
+#include "tests/support/process_memory.hpp"
 
 namespace mpi_tests {
 namespace {
+
+using godwit::test::process_memory;
 
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;

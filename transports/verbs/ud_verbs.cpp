@@ -234,8 +234,7 @@ Channel& UdTransport::connect(ProcessId id, Bytes address) {
 }
 
 ibv_ah& UdTransport::resolve_patiently(const ib::Contact& contact) {
-    ibv_ah* handle = resolve(contact.there);
-    if (handle != nullptr) return *handle;
+    if (ibv_ah* const handle = resolve(contact.there)) return *handle;
     ib::ControlPlane::Lock lock = fabric_->control().lock();
     bool resolved = false;
     fabric_->control().ask_until(

@@ -15,7 +15,6 @@ namespace {
 // algorithms to choose from.
 constexpr std::size_t longest_forwarded = 32 * KiB;
 constexpr std::size_t longest_block = 128 * KiB;
-constexpr int most_ranks_to_swap = 16;
 
 // What any one rank may find, and all then act on.
 constexpr std::uint8_t agreed = 1;

@@ -15,9 +15,12 @@
 #include <thread>
 
 #include "tests/mpi/scenarios/scenario.hpp"
+#include "tests/support/process_memory.hpp"
 
 namespace mpi_tests {
 namespace {
+
+using godwit::test::process_memory;
 
 constexpr std::size_t large_message = 16'000'003;
 

@@ -1,10 +1,9 @@
 // Each protocol of the engine, over the fake transport.
 #include <algorithm>
 
-#include "component/engine/diagnostics.hpp"
 #include "component/engine/rendezvous/choice.hpp"
 #include "tests/support/failure.hpp"
-#include "tests/support/world.hpp"
+#include "tests/unit/component/engine/transfers.hpp"
 
 namespace godwit::test {
 namespace {
@@ -22,20 +21,6 @@ WorldOptions forcing(const std::string& protocol, const FakeOptions& fake = {}) 
     WorldOptions options = over(fake, eager ? "auto" : protocol);
     options.settings.emplace_back("rndv_threshold", eager ? "16m" : "0");
     return options;
-}
-
-// Sends one message from rank 0 to rank 1 and checks every byte.
-testing::AssertionResult transfers(World& world, std::size_t size, std::size_t capacity,
-                                   How sending = {}, How receiving = {}) {
-    const TestSend& send = world[0].send(1, 5, size, sending);
-    const TestReceive& receive = world[1].receive(0, 5, capacity, receiving);
-    world.settle();
-    const bool right = send.done && receive.got(send) && world.is_clean();
-    if (right) {
-        world[0].sends.pop_back();
-        world[1].receives.pop_back();
-    }
-    return testing::AssertionResult(right) << size << " bytes into " << capacity;
 }
 
 void run_alone(Process& process) {
@@ -426,105 +411,6 @@ TEST(Rendezvous, AForcedSchemeThatStopsWorkingIsAnError) {
                                  {"rndv_scheme forces " + scheme, "over fake", reason}));
         }
     }
-}
-
-TEST(FlowControl, AFloodReceivedLastFirstEndsAtEveryLimit) {
-    constexpr int count = 3000;
-    for (const Credit limit : {0, 1, 800, 4000, 100'000}) {
-        World world({.settings = {{"unexpected_limit", concat(limit)}}, .fakes = {{.window = 8}}});
-        for (int tag = 0; tag < count; ++tag) world[0].send(1, tag, 100);
-        world.settle();
-        const auto buffered = std::ranges::count(world[0].sends, true, &TestSend::done);
-        EXPECT_LE(buffered * cost_of(100), limit);
-        for (int tag = count - 1; tag >= 0; --tag) world[1].receive(0, tag, 100);
-        world.settle();
-        for (int tag = 0; tag < count; ++tag) {
-            const TestSend& send = world[0].sends[tag];
-            ASSERT_TRUE(send.done && world[1].receives[count - 1 - tag].got(send)) << limit;
-        }
-        EXPECT_TRUE(world.is_clean());
-    }
-}
-
-TEST(FlowControl, SendsAreBufferedAgainOnceAFloodHasDrained) {
-    World world({.settings = {{"unexpected_limit", "64k"}}});
-    std::vector<std::ptrdiff_t> buffered;
-    for (int round = 0; round < 5; ++round) {
-        world[0].sends.clear();
-        for (int count = 0; count < 200; ++count) world[0].send(1, 0, 1000);
-        world.settle();
-        buffered.push_back(std::ranges::count(world[0].sends, true, &TestSend::done));
-        EXPECT_GT(buffered.back() * cost_of(1000), 32 * 1024) << round;
-        for (int count = 0; count < 200; ++count) world[1].receive(0, 0, 1000);
-        world.settle();
-        ASSERT_TRUE(world.is_clean());
-    }
-}
-
-TEST(FlowControl, ProcessesOfOtherJobsLeaveTheBudgetToThoseThatStay) {
-    Budget budget(64 * MiB, 4);
-    for (int count = 0; count < 5000; ++count) {
-        Allowance passing(budget, false);
-        passing.spend(cost_of(40 * KiB));
-        passing.refill();
-    }
-    Allowance own(budget, true);
-    own.spend(budget.terms().share);
-    EXPECT_GE(own.refill(), budget.terms().share);
-}
-
-TEST(FlowControl, AProcessOfAnotherJobGetsNoCreditBeyondTheLimit) {
-    Budget budget(MiB, 1);
-    Allowance other(budget, false);
-    for (const Credit cost = cost_of(KiB);
-         other.covers(cost) && budget.stored() < 2 * Credit{MiB};) {
-        budget.store(cost);
-        if (!other.spend(cost)) other.refill();
-    }
-    EXPECT_GT(budget.stored(), Credit{MiB} / 2);
-    EXPECT_LE(budget.stored(), Credit{MiB});
-}
-
-TEST(FlowControl, ASleepingPeerHoldsUpNoOther) {
-    World world({.ranks = 3, .settings = {{"unexpected_limit", "8k"}}, .fakes = {{.window = 1}}});
-    for (int tag = 0; tag < 100; ++tag) world[0].send(2, tag, 500);
-    const TestSend& send = world[0].send(1, 0, 50'000, {.scattered = true});
-    const TestReceive& receive = world[1].receive(0, 0, 50'000);
-    for (int step = 0; step < 1000; ++step) world[step % 2].progress();
-    EXPECT_TRUE(send.done && receive.got(send));
-}
-
-TEST(Diagnostics, AStalledRankListsWhatItWaitsFor) {
-    World world;
-    world[0].send(1, 7, 100'000);
-    world[1].send(0, 8, 24, {.context = 3});
-    world[0].communicator(3);
-    for (int count = 0; count < 500; ++count) world[0].receive(-1, 9, 16);
-    world.settle();
-    const std::string text = describe_queues(world[0].engine());
-    EXPECT_TRUE(mentions(
-        text,
-        {"posted receives: 500", "communicator 0, from any source, tag 9, up to 16 bytes",
-         "communicator 3, from rank 1, tag 8, 24 bytes", "to rank 1 on node1, tag 7, 100000"}));
-    EXPECT_LT(std::ranges::count(text, '\n'), 30);
-}
-
-TEST(Diagnostics, GaugesCountByTransportAndProtocol) {
-    World world;
-    for (const std::size_t size : {10, 20, 100'000}) ASSERT_TRUE(transfers(world, size, size));
-    world[1].receive(0, 0, 0);
-    std::map<std::string, std::uint64_t> nonzero;
-    for (const Gauge& gauge : all_gauges(std::array{world.network().info()})) {
-        const std::uint64_t sum = gauge.read(world[0].engine()) + gauge.read(world[1].engine());
-        if (sum != 0) nonzero[gauge.name] = sum;
-    }
-    EXPECT_EQ(nonzero, (decltype(nonzero){{"posted_receives", 1},
-                                          {"fake_eager_messages", 2},
-                                          {"fake_eager_bytes", 30},
-                                          {"fake_rendezvous_messages", 1},
-                                          {"fake_rendezvous_bytes", 100'000},
-                                          {"fake_get_messages", 1},
-                                          {"fake_get_bytes", 100'000}}));
 }
 
 }  // namespace

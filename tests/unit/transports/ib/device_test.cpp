@@ -3,11 +3,11 @@
 
 #include <algorithm>
 #include <barrier>
-#include <fstream>
 #include <future>
 
 #include "tests/support/failure.hpp"
 #include "tests/support/page_losses.hpp"
+#include "tests/support/process_memory.hpp"
 #include "tests/support/random.hpp"
 #include "tests/support/stream.hpp"
 #include "transports/ib/connector.hpp"
@@ -319,24 +319,15 @@ TEST_P(RdmaConnections, LongTransfersUseEveryPortAndReuseRegistrations) {
               channel.capabilities().registration_cached ? 1U : 0U);
 }
 
-std::size_t pinned_kibibytes() {
-    std::ifstream status("/proc/self/status");
-    for (std::string word; status >> word && word != "VmPin:";) {
-    }
-    std::size_t amount = 0;
-    status >> amount;
-    return amount;
-}
-
 TEST_P(RdmaConnections, MemoryThatIsGivenUpIsUnpinnedWithoutAPoll) {
     const auto host = open();
     if (!host->transport().capabilities().registration_cached) GTEST_SKIP() << "nothing is cached";
-    const std::size_t before = pinned_kibibytes();
+    const std::size_t before = process_memory("VmPin");
     const Pages memory = map_pages(MiB);
     host->transport().register_memory(memory, Access::get_source, 0);
-    ASSERT_GE(pinned_kibibytes(), before + KiB);
+    ASSERT_GE(process_memory("VmPin"), before + MiB);
     unmap(memory);
-    poll_until({}, "the pages to be unpinned", [&] { return pinned_kibibytes() == before; });
+    poll_until({}, "the pages to be unpinned", [&] { return process_memory("VmPin") == before; });
 }
 
 const auto named = [](const testing::TestParamInfo<std::string>& info) { return info.param; };
